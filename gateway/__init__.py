@@ -1,0 +1,1 @@
+"""turngate: safe prompts, parsed replies and guarded tool calls for self-hosted models."""

@@ -1,0 +1,1 @@
+"""The client-facing wire formats: a body becomes a request, and events become a reply."""

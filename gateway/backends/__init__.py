@@ -1,0 +1,1 @@
+"""The model servers: how each is asked, and how its replies are read."""

@@ -1,0 +1,49 @@
+"""The `turngate` command. Each subcommand is a module here, imported only when it runs."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+_COMMANDS = {
+    "serve": "Run the gateway.",
+    "demo": "Show one real guarded tool call, on a small model on this machine.",
+    "check": "Validate the settings, and say which parsers fit the chat template.",
+    "formats": "List the parser names.",
+    "parse": "Parse recorded model outputs in a batch.",
+    "render": "Print the prompt that a chat request becomes.",
+    "policy": "Test a policy, or try it on recorded conversations.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            from gateway.errors import did_you_mean
+
+            ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, _COMMANDS)}")
+        command: click.Command = import_module(f"gateway.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from gateway.errors import ApiError, SetupError
+
+        try:
+            return super().invoke(ctx)
+        except (SetupError, ApiError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="turngate")
+def main() -> None:
+    """A sidecar between OpenAI clients and a self-hosted model server."""

@@ -1,0 +1,45 @@
+"""The two kinds of error that a person sees: a refused start, and a refused or failed request."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from gateway.jsontext import Json
+
+
+class SetupError(Exception):
+    """A setting or a file is wrong. Commands print the message, without a traceback."""
+
+
+class ApiError(Exception):
+    """A request that ends in an error. The message may quote the client's text, so only `code` is logged."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        code: str | None = None,
+        param: str | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.code = code
+        self.param = param
+        self.headers = headers or {}
+
+    def body(self) -> Json:
+        """OpenAI's nested shape: Python clients ignore a flat error inside a stream."""
+        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
+
+
+def bad_request(param: str | None, problem: str, code: str = "invalid_request") -> ApiError:
+    return ApiError(400, f"{param}: {problem}" if param else problem, code=code, param=param)
+
+
+def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence that names the nearest valid word, with a space before it; empty when there are none."""
+    nearest = get_close_matches(wrong, list(valid), n=1, cutoff=0)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

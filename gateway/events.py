@@ -1,0 +1,76 @@
+"""The events of one choice. Parsers produce them, the guard screens them, and a wire format encodes them.
+
+A parser writes a call as `CallStart`, any number of `CallArguments`, then `CallEnd` or `CallBroken`.
+The guard turns that into one `Call`. Only under `--stream-arguments` does it pass the start and the
+fragments on instead; such a call lasts until the next `CallStart` or the `Finish`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gateway.jsontext import Json
+
+
+@dataclass(slots=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(slots=True)
+class Content:
+    text: str
+
+
+@dataclass(slots=True)
+class CallStart:
+    name: str
+    id: str | None = None
+
+
+@dataclass(slots=True)
+class CallArguments:
+    """A fragment of the arguments' JSON text."""
+
+    text: str
+
+
+@dataclass(slots=True)
+class CallEnd:
+    arguments: Json
+    extra: Json = field(default_factory=dict)  # a backend's own fields on the call
+
+
+@dataclass(slots=True)
+class CallBroken:
+    """A call that cannot be delivered, whether or not it got as far as a `CallStart`."""
+
+    name: str | None
+    reason: Literal["malformed", "cut", "unwanted"]
+
+
+@dataclass(slots=True)
+class Call:
+    """A whole call that policy has allowed."""
+
+    id: str
+    name: str
+    arguments: str
+    extra: Json = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Extra:
+    """Fields that ride along at one level of a chat reply: token ids, log-probs and all that is unknown."""
+
+    level: Literal["reply", "choice", "message"]
+    fields: Json
+
+
+@dataclass(slots=True)
+class Finish:
+    reason: str
+    changes: list[Json] = field(default_factory=list)  # rule, action and tool of each change by policy
+
+
+Parsed = Reasoning | Content | CallStart | CallArguments | CallEnd | CallBroken
+Released = Reasoning | Content | CallStart | CallArguments | Call | Extra | Finish

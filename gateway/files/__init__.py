@@ -1,0 +1,1 @@
+"""Reads what operators keep on disk or on the hub, so that the stages need not."""

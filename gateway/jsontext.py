@@ -1,0 +1,95 @@
+"""JSON in and out. orjson does the bulk; `json` covers its two gaps, long integers and lone surrogates."""
+
+import json
+import math
+import re
+from typing import Any
+
+import orjson
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 128
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_ORJSON_INTEGER_LIMIT = 2.0**63
+
+
+class TooDeepError(ValueError):
+    """The value is nested deeper than allowed."""
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError("JSON numbers must be finite")
+    return number
+
+
+_EXACT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_SPACED = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+
+
+def loads(data: str | bytes, max_depth: int = MAX_DEPTH) -> Any:
+    """Decode with every digit kept; of duplicate keys the last wins. Raises ValueError."""
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        pass
+    else:
+        if not _inspect(value, max_depth):
+            return value
+    try:
+        value = _EXACT.decode(data if isinstance(data, str) else data.decode("utf-8-sig"))
+    except RecursionError:
+        raise TooDeepError(f"JSON is nested more than {max_depth} deep") from None
+    _inspect(value, max_depth)
+    return value
+
+
+def _inspect(value: Any, max_depth: int) -> bool:
+    """Refuse deep nesting, and say whether some float is so large that it may have been an integer."""
+    rounded = False
+    level: list[Any] = [[value]]
+    for _ in range(max_depth + 1):
+        inner = []
+        for container in level:
+            for item in container:
+                kind = type(item)
+                if kind is str:
+                    continue
+                if kind is dict:
+                    inner.append(item.values())
+                elif kind is list:
+                    inner.append(item)
+                elif kind is float and abs(item) >= _ORJSON_INTEGER_LIMIT:
+                    rounded = True
+        if not inner:
+            return rounded
+        level = inner
+    raise TooDeepError(f"JSON is nested more than {max_depth} deep")
+
+
+def loads_object(text: str | bytes) -> Json | None:
+    """The object that `text` holds, or None if it holds anything else."""
+    try:
+        value = loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def dumps(value: Any) -> bytes:
+    """Compact UTF-8. A lone surrogate becomes U+FFFD, because tokenizers and most servers refuse it."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+
+
+def dumps_arguments(value: Any) -> str:
+    """Spaced as models write it, so that a call echoed in the history keeps the prefix cache hitting."""
+    return well_formed(_SPACED.encode(value))
+
+
+def well_formed(text: str) -> str:
+    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)

@@ -1,0 +1,1 @@
+"""From raw model output to reasoning, content and calls. No I/O."""

@@ -1,0 +1,1 @@
+"""From a request to what the model is shown. No I/O."""

@@ -1,0 +1,201 @@
+"""Brings what clients send into the one shape that the later stages read.
+
+No message's cleaning depends on a later message, so the backend's prefix cache keeps hitting.
+The request is never modified; messages that need no change are shared with it.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from gateway import jsontext
+from gateway.errors import bad_request
+from gateway.jsontext import Json
+from gateway.request import ChatRequest
+
+ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
+
+# Options that would replace the prompt or steer the renderer. Those are the operator's to set.
+_RENDERER_OPTIONS = frozenset(
+    {
+        *("chat_template", "messages", "conversation", "tools", "custom_tools", "documents"),
+        *("add_generation_prompt", "continue_final_message", "tokenize", "padding", "truncation"),
+        *("max_length", "return_tensors", "return_dict", "return_assistant_tokens_mask", "tokenizer_kwargs"),
+        *("bos_token", "eos_token", "pad_token", "unk_token"),
+    }
+)
+
+
+@dataclass(slots=True)
+class Conversation:
+    """Messages and tools in OpenAI's chat shape, with these guarantees:
+
+    - `content` is a string, or a list of parts of which at least one is not text;
+    - past reasoning is a non-empty string under `reasoning`, and under no other name;
+    - `tool_calls` is absent or not empty; each call has an `id`, and `arguments` is a string that
+      holds a JSON object; each tool result has a `tool_call_id`;
+    - a function tool has a `name`, and its `parameters` is an object.
+    """
+
+    messages: list[Json]
+    tools: list[Json] = field(default_factory=list)
+    options: Json = field(default_factory=dict)  # the template's own variables
+    repairs: Counter[str] = field(default_factory=Counter)  # by kind; kinds are metric labels
+
+    @property
+    def has_media(self) -> bool:
+        return any(isinstance(message["content"], list) for message in self.messages)
+
+
+def clean(request: ChatRequest, default_options: Mapping[str, Any] | None = None) -> Conversation:
+    """Raises a 400 for what no repair can make sense of."""
+    repairs: Counter[str] = Counter()
+    messages = _History(repairs).clean(request.messages)
+    tools = clean_tools(request.tools, repairs)
+    options = {**(default_options or {}), **template_options(request, repairs)}
+    return Conversation(messages, tools, options, repairs)
+
+
+def clean_tools(tools: Any, repairs: Counter[str]) -> list[Json]:
+    if not isinstance(tools, list):
+        if tools is not None:
+            repairs["tools_not_a_list"] += 1
+        return []
+    cleaned = []
+    for tool in tools:
+        if isinstance(tool, dict) and "function" not in tool and tool.get("type") not in (None, "function"):
+            cleaned.append(tool)  # a kind of tool that only the backend knows
+            continue
+        function = tool.get("function", tool) if isinstance(tool, dict) else None
+        if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+            repairs["tool_dropped"] += 1
+            continue
+        if function is tool:
+            repairs["tool_wrapped"] += 1
+            function, tool = {key: value for key, value in tool.items() if key != "type"}, {}
+        if not isinstance(function.get("parameters"), dict):
+            repairs["tool_parameters"] += 1
+            function = function | {"parameters": {"type": "object", "properties": {}}}
+        cleaned.append({"type": "function", **tool, "function": function})
+    return cleaned
+
+
+def template_options(request: ChatRequest, repairs: Counter[str]) -> Json:
+    given = request.chat_template_kwargs
+    if not isinstance(given, dict):
+        if given is not None:
+            repairs["template_options"] += 1
+        given = {}
+    options = {}
+    for name, value in given.items():
+        if name in _RENDERER_OPTIONS:
+            repairs["template_options"] += 1
+        elif isinstance(value, str) and value.lower() in ("true", "false"):
+            repairs["template_options"] += 1
+            options[name] = value.lower() == "true"
+        else:
+            options[name] = value
+    if request.reasoning_effort is not None:
+        options.setdefault("reasoning_effort", request.reasoning_effort)
+        options.setdefault("enable_thinking", request.reasoning_effort != "none")
+    return options
+
+
+class _History:
+    """Cleans messages in order, remembering which calls still wait for their result."""
+
+    def __init__(self, repairs: Counter[str]) -> None:
+        self._repairs = repairs
+        self._unanswered: dict[str, None] = {}
+
+    def clean(self, messages: list[Any]) -> list[Json]:
+        return [self._message(message, position) for position, message in enumerate(messages)]
+
+    def _message(self, message: Any, position: int) -> Json:
+        if not isinstance(message, dict):
+            raise bad_request(f"messages.{position}", "must be an object")
+        role = message.get("role")
+        if not isinstance(role, str) or not role:
+            raise bad_request(f"messages.{position}.role", f"must be one of {', '.join(sorted(ROLES))}")
+        if not isinstance(message.get("content"), str):
+            message = message | {"content": self._content(message.get("content"), position)}
+        if role == "assistant":
+            return self._assistant(message, position)
+        if role == "tool":
+            return self._result(message, position)
+        return message
+
+    def _content(self, content: Any, position: int) -> str | list[Json]:
+        if content is None:
+            self._repairs["null_content"] += 1
+            return ""
+        if not isinstance(content, list) or not all(isinstance(part, dict | str) for part in content):
+            raise bad_request(f"messages.{position}.content", "must be a string or a list of parts")
+        parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
+        texts = [_text_of(part) for part in parts]
+        if None in texts:
+            return parts
+        self._repairs["text_parts"] += 1
+        return "\n".join(text for text in texts if text is not None)
+
+    def _assistant(self, message: Json, position: int) -> Json:
+        message = {key: value for key, value in message.items() if value is not None}
+        first_name, second_name = message.pop("reasoning", None), message.pop("reasoning_content", None)
+        reasoning = first_name or second_name
+        if reasoning and not isinstance(reasoning, str):
+            raise bad_request(f"messages.{position}.reasoning", "must be a string")
+        if reasoning:
+            message["reasoning"] = reasoning
+        calls = message.pop("tool_calls", [])
+        if not isinstance(calls, list):
+            raise bad_request(f"messages.{position}.tool_calls", "must be a list")
+        if calls:
+            message["tool_calls"] = [self._call(call, position, number) for number, call in enumerate(calls)]
+            self._unanswered = dict.fromkeys(call["id"] for call in message["tool_calls"])
+        return message
+
+    def _call(self, call: Any, position: int, number: int) -> Json:
+        function = call.get("function") if isinstance(call, dict) else None
+        if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+            raise bad_request(f"messages.{position}.tool_calls.{number}.function.name", "must be a string")
+        function = {"name": function["name"], "arguments": self._arguments(function.get("arguments"))}
+        call = call | {"type": "function", "function": function}
+        call.pop("index", None)  # a leftover of streaming
+        if not call.get("id") or not isinstance(call["id"], str):
+            self._repairs["missing_call_id"] += 1
+            call["id"] = f"call_{position}_{number}"
+        return call
+
+    def _arguments(self, arguments: Any) -> str:
+        if isinstance(arguments, dict):
+            return jsontext.dumps_arguments(arguments)
+        if isinstance(arguments, str):
+            try:
+                if isinstance(orjson.loads(arguments), dict):
+                    return arguments
+            except orjson.JSONDecodeError:
+                # What only orjson refuses, such as half an emoji, is worth keeping.
+                if (decoded := jsontext.loads_object(arguments)) is not None:
+                    return jsontext.dumps_arguments(decoded)
+        self._repairs["arguments"] += 1
+        return "{}"
+
+    def _result(self, message: Json, position: int) -> Json:
+        call_id = message.get("tool_call_id")
+        if not call_id or not isinstance(call_id, str):
+            self._repairs["missing_call_id"] += 1
+            call_id = next(iter(self._unanswered), f"call_{position}")
+            message = message | {"tool_call_id": call_id}
+        self._unanswered.pop(call_id, None)
+        return message
+
+
+def _text_of(part: Json) -> str | None:
+    kind = part.get("type", "text")
+    if kind not in ("text", "input_text", "output_text", "refusal"):
+        return None
+    text = part.get("refusal" if kind == "refusal" else "text")
+    return text if isinstance(text, str) else None

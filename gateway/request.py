@@ -1,0 +1,97 @@
+"""The chat request, to which every wire format is translated. Only fields that turngate reads are checked."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from gateway.errors import bad_request
+from gateway.jsontext import Json
+
+MAX_CHOICES = 1024
+
+
+class ChatRequest(BaseModel):
+    model_config = ConfigDict(extra="allow", strict=True)
+
+    model: str | None = None
+    # Cleaning checks and repairs these three in one pass.
+    messages: list[Any] = Field(default_factory=list)
+    tools: Any = None
+    chat_template_kwargs: Any = None
+
+    tool_choice: Any = None
+    parallel_tool_calls: bool | None = None
+    response_format: Json | None = None
+    reasoning_effort: str | None = None
+    include_reasoning: bool | None = None
+    stream: bool | None = None
+    stream_options: Json | None = None
+    n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    documents: list[Json] | None = None
+
+    logprobs: bool | None = None
+    top_logprobs: Annotated[int, Field(ge=-1)] | None = None
+    return_token_ids: bool | None = None
+    return_tokenized_data: bool | None = None
+    prevent_retokenization: bool | None = None
+    return_raw_text: bool | None = None
+    return_tokens_as_token_ids: bool | None = None
+    required_prefix_token_ids: list[int] | None = None
+
+    @field_validator("tool_choice")
+    @classmethod
+    def _check_tool_choice(cls, choice: Any) -> Any:
+        if choice in (None, "none", "auto", "required") or _function_name(choice):
+            return choice
+        raise ValueError('use "none", "auto", "required" or {"type": "function", "function": {"name": ...}}')
+
+    @classmethod
+    def read(cls, body: Any) -> "ChatRequest":
+        """Validate a decoded body. Raises a 400 that names the field."""
+        if isinstance(body, cls):
+            return body
+        if not isinstance(body, dict):
+            raise bad_request(None, "The request body must be a JSON object.")
+        try:
+            return cls.model_validate(body)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            param = ".".join(map(str, first["loc"]))
+            raise bad_request(param, first["msg"].removeprefix("Value error, ")) from None
+
+    def given(self) -> Json:
+        """A shallow copy of the fields that the client sent, known or not."""
+        known = self.__dict__
+        fields = {name: known[name] for name in self.model_fields_set if name in known}
+        return fields | (self.model_extra or {})
+
+    @property
+    def named_tool(self) -> str | None:
+        return _function_name(self.tool_choice)
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice == "required" or isinstance(self.tool_choice, dict)
+
+    @property
+    def output_limit(self) -> int | None:
+        return self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
+
+    @property
+    def wants_token_ids(self) -> bool:
+        return bool(self.return_token_ids or self.return_tokenized_data or self.prevent_retokenization)
+
+    @property
+    def wants_json_answer(self) -> bool:
+        return self.response_format is not None and self.response_format.get("type") not in (None, "text")
+
+
+def _function_name(choice: Any) -> str | None:
+    function = choice.get("function") if isinstance(choice, dict) else None
+    name = function.get("name") if isinstance(function, dict) else None
+    return name if isinstance(name, str) else None

@@ -1,0 +1,1 @@
+"""The HTTP server: sockets, timers, access and life cycle around a turn."""

@@ -1,0 +1,167 @@
+"""The tools that a request offers, and how their schemas type the values that a model writes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gateway import jsontext
+from gateway.jsontext import Json
+
+_LOOSE_TYPE_NAMES = {
+    "str": "string",
+    "text": "string",
+    "int": "integer",
+    "float": "number",
+    "double": "number",
+    "bool": "boolean",
+    "list": "array",
+    "tuple": "array",
+    "dict": "object",
+    "none": "null",
+}
+_JSON_TYPE_NAMES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_WORDS = {"null": None, "none": None, "true": True, "false": False}
+_CONTAINERS = frozenset({"array", "object"})
+
+
+class Schema:
+    """The places in a tool's schema that can describe one value, with unions and local `$ref` followed."""
+
+    def __init__(self, nodes: Sequence[Any] = (), root: Any = None) -> None:
+        self._root = root
+        self._branches = list(self._follow(nodes))
+        self.types = frozenset(name for branch in self._branches for name in _type_names(branch))
+
+    def _follow(self, nodes: Sequence[Any]) -> Iterator[Json]:
+        waiting, seen = list(nodes), set()
+        while waiting:
+            node = waiting.pop()
+            if not isinstance(node, dict) or id(node) in seen:
+                continue
+            seen.add(id(node))
+            yield node
+            if "$ref" in node:
+                waiting.append(_resolve(node["$ref"], self._root))
+            for union in ("anyOf", "oneOf", "allOf"):
+                if isinstance(node.get(union), list):
+                    waiting.extend(node[union])
+
+    def _properties(self) -> list[Json]:
+        return [found for branch in self._branches if isinstance(found := branch.get("properties"), dict)]
+
+    def member(self, key: str) -> "Schema":
+        nodes = [properties[key] for properties in self._properties() if key in properties]
+        return Schema(nodes or [branch.get("additionalProperties") for branch in self._branches], self._root)
+
+    def item(self) -> "Schema":
+        return Schema([branch.get("items") for branch in self._branches], self._root)
+
+    def declared_keys(self) -> set[str]:
+        return {key for properties in self._properties() for key in properties}
+
+    @property
+    def keeps_text(self) -> bool:
+        """Whether raw text stays as it is, whatever it says."""
+        return self.types <= {"string"}
+
+    @property
+    def decodes_strings(self) -> bool:
+        return "string" not in self.types and not self.types.isdisjoint(_CONTAINERS)
+
+    def from_text(self, text: str) -> Any:
+        """Type a value that the format delivers as raw text."""
+        if self.keeps_text:
+            return text
+        try:
+            word = text.strip().lower()
+            value = _WORDS[word] if word in _WORDS else jsontext.loads(text)
+        except ValueError:
+            return text
+        kind = _JSON_TYPE_NAMES[type(value)]
+        if kind == "number" and "integer" in self.types and value.is_integer():
+            return int(value)
+        if kind == "integer" and "number" in self.types:
+            return value
+        if kind in ("integer", "number") and "boolean" in self.types and word in ("0", "1"):
+            return value if kind in self.types else bool(value)
+        fits = kind != "string" and kind in self.types
+        return value if fits or "string" not in self.types else text
+
+    def from_json(self, value: Any) -> Any:
+        """A value from a typed format stays, unless it is an array or object that came as a JSON string."""
+        if not (isinstance(value, str) and self.decodes_strings):
+            return value
+        try:
+            decoded = jsontext.loads(value)
+        except ValueError:
+            return value
+        return decoded if _JSON_TYPE_NAMES[type(decoded)] in self.types & _CONTAINERS else value
+
+
+class Toolset:
+    """Cleaned tools, by name."""
+
+    def __init__(self, tools: Sequence[Json] = ()) -> None:
+        self.functions: dict[str, Json] = {
+            tool["function"]["name"]: tool["function"] for tool in tools if "function" in tool
+        }
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.functions
+
+    def __bool__(self) -> bool:
+        return bool(self.functions)
+
+    def schema(self, name: str) -> Schema:
+        parameters = self.functions.get(name, {}).get("parameters")
+        return Schema([parameters], parameters)
+
+    def typed(self, name: str, arguments: Json) -> Json:
+        """Decode the arrays and objects that arrived as strings."""
+        suspects = [
+            key
+            for key, value in arguments.items()
+            if isinstance(value, str) and value.lstrip()[:1] in ("[", "{")
+        ]
+        if not suspects:
+            return arguments
+        schema = self.schema(name)
+        return arguments | {key: schema.member(key).from_json(arguments[key]) for key in suspects}
+
+
+def _type_names(node: Json) -> Iterator[str]:
+    declared = node.get("type")
+    for name in declared if isinstance(declared, list) else [declared]:
+        if isinstance(name, str):
+            name = name.partition("[")[0].strip().lower()
+            name = _LOOSE_TYPE_NAMES.get(name, name)
+            if name in _JSON_TYPE_NAMES.values():
+                yield name
+    listed = node["enum"] if isinstance(node.get("enum"), list) else []
+    for value in [*listed, node["const"]] if "const" in node else listed:
+        yield _JSON_TYPE_NAMES.get(type(value), "string")
+    if node.get("nullable") is True:
+        yield "null"
+    if declared is None and "properties" in node:
+        yield "object"
+    if declared is None and "items" in node:
+        yield "array"
+
+
+def _resolve(reference: Any, root: Any) -> Any:
+    """Follow a JSON pointer inside the tool's own schema. Any other reference leads nowhere."""
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    node = root
+    for step in reference.split("/")[1:]:
+        if isinstance(node, list):
+            node = {str(index): item for index, item in enumerate(node)}
+        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node
