@@ -1,0 +1,57 @@
+"""From what the user typed to a GGUF file and the facts that the server is started with."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gguf import GGUFReader
+
+from gateway.backends.embedded import hub
+from gateway.backends.embedded.cache import cached_gguf
+from gateway.backends.embedded.checkpoint import Checkpoint, read_checkpoint
+from gateway.backends.embedded.convert import write_gguf
+from gateway.errors import SetupError
+
+
+@dataclass(frozen=True)
+class Model:
+    gguf: Path
+    chat_template: str | None
+    context_length: int
+    tokenizer: str | None
+
+
+def prepare_model(name: str, progress: bool | None = None) -> Model:
+    """Download and convert as far as needed. A path that exists wins over a hub repo of the same name."""
+    path = Path(name).expanduser()
+    try:
+        if name and path.is_dir():
+            folder = path.resolve()
+            return _converted(str(folder), read_checkpoint(name, folder), progress)
+        if path.is_file():
+            return _from_gguf(path)
+        if path.suffix.lower() == ".gguf" or not hub.is_repo_id(name):
+            raise SetupError(f"The model {name!r} is not a file, a folder or a hub repo such as owner/name.")
+        # Read the small files first, so that an unsupported model is refused before gigabytes are fetched.
+        checkpoint = read_checkpoint(name, hub.download_description(name))
+        hub.download_weights(name, checkpoint.folder, checkpoint.weight_files, progress)
+        return _converted(name, checkpoint, progress)
+    except OSError as error:
+        raise SetupError(f"Cannot prepare the model {name!r}: {error}") from None
+
+
+def _converted(source: str, checkpoint: Checkpoint, progress: bool | None) -> Model:
+    gguf = cached_gguf(source, checkpoint.files(), lambda target: write_gguf(checkpoint, target, progress))
+    return Model(gguf, checkpoint.chat_template, checkpoint.config.max_position_embeddings, source)
+
+
+def _from_gguf(path: Path) -> Model:
+    try:
+        fields = GGUFReader(path).fields
+        architecture = fields["general.architecture"].contents()
+        context_length = int(fields[f"{architecture}.context_length"].contents())
+        template = fields.get("tokenizer.chat_template")
+        return Model(path, template.contents() if template else None, context_length, None)
+    except KeyError as error:
+        raise SetupError(f"{path} is not a language model in GGUF: it has no {error}.") from None
+    except (ValueError, IndexError, OverflowError) as error:
+        raise SetupError(f"{path} is not a GGUF file, or is damaged or incomplete ({error}).") from None
