@@ -1,0 +1,140 @@
+"""Finds and reads policy files, and follows their edits."""
+
+import re
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gateway.errors import SetupError, did_you_mean
+from gateway.guard.document import MistakeError, Place, build_policy
+from gateway.guard.policy import Policy
+
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package in a wheel, and beside it in a checkout.
+SHIPPED = _PACKAGE / "policies" if (_PACKAGE / "policies").is_dir() else _PACKAGE.parent / "policies"
+
+
+def load_policy(name_or_path: str) -> Policy:
+    """Raises SetupError, as `FILE:LINE: cause`."""
+    return PolicyFile(name_or_path).policy
+
+
+class PolicyFile:
+    def __init__(self, name_or_path: str) -> None:
+        self.path = _find(name_or_path)
+        self.policy = _parse(self.path, _read(self.path))
+        self.stale = False  # the file on disk is not the policy in force
+        self._refused: str | None = None  # the hash of the bad text last seen, or why there was no text
+
+    def reload(self, accept: Callable[[Policy], None] = lambda policy: None) -> bool:
+        """Take the file if it has changed. A bad one raises SetupError once, and leaves `policy` as it is."""
+        try:
+            text = _read(self.path)  # by its path each time: Kubernetes swaps a symlink
+        except SetupError as error:
+            if self._is_new_fault(str(error)):
+                raise
+            return False
+        content_hash = _hash(text)
+        if content_hash == self._refused:
+            return False
+        changed = content_hash != self.policy.hash
+        if changed:
+            try:
+                policy = _parse(self.path, text)
+                accept(policy)
+            except SetupError:
+                self._is_new_fault(content_hash)
+                raise
+            self.policy = policy
+        self.stale, self._refused = False, None
+        return changed
+
+    def _is_new_fault(self, fault: str) -> bool:
+        previous, self._refused, self.stale = self._refused, fault, True
+        return fault != previous
+
+
+def _find(name_or_path: str) -> Path:
+    shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}
+    if name_or_path in shipped:
+        return shipped[name_or_path]
+    if re.fullmatch(r"[\w-]*", name_or_path) and not Path(name_or_path).is_file():
+        hint = did_you_mean(name_or_path, shipped)
+        raise SetupError(f"{name_or_path!r} is neither a file nor a shipped policy.{hint}")
+    return Path(name_or_path)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SetupError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def _hash(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:12]
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses duplicate keys, and reads `no` and `2024-05-01` as the strings they are in JSON."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"duplicate key {key.value!r}", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return node
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if node.tag.startswith("!"):  # as in `when: !valid`
+            problem = f"YAML takes {node.tag} for a tag; put the whole value in quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        kind = node.tag.rpartition(":")[2]
+        if kind == "timestamp" or (kind == "bool" and node.value.lower() not in ("true", "false")):
+            return node.value
+        return super().construct_object(node, deep)
+
+
+def _parse(path: Path, text: str) -> Policy:
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        data = root and loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        raise SetupError(f"{path}:{mark.line + 1 if mark else 1}: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise SetupError(f"{path}:{line}: {error.reason}") from None
+    except (RecursionError, ValueError) as error:
+        raise SetupError(f"{path}:1: not usable YAML: {error}") from None
+    try:
+        return build_policy(data, path.stem, _hash(text))
+    except MistakeError as mistake:
+        line, key = _locate(root, mistake.place)
+        raise SetupError(f"{path}:{line}: {f'`{key}`: ' if key else ''}{mistake}") from None
+
+
+def _locate(node: yaml.Node | None, place: Place) -> tuple[int, str | None]:
+    """The line of a place in the file, and the key that it is the value of."""
+    line, name = node.start_mark.line if node else 0, None
+    for step in place:
+        if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+            node = node.value[step]
+            line, name = node.start_mark.line if node else line, None
+        elif isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if key.value == step:
+                    node, line, name = value, key.start_mark.line, key.value
+    return line + 1, name
