@@ -1,0 +1,153 @@
+"""Text to token ids and back: a thin wrapper on the `tokenizers` library, which is loaded on first use."""
+
+import codecs
+import re
+import secrets
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+
+from gateway.jsontext import well_formed
+
+_BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
+
+
+@dataclass(frozen=True, slots=True)
+class AddedToken:
+    """A token that is matched whole, before the rest of the text is split."""
+
+    content: str
+    special: bool = True
+    lstrip: bool = False  # it swallows the white space before it
+    rstrip: bool = False  # or after it
+    single_word: bool = False
+    normalized: bool = False
+
+
+class Tokenizer:
+    """Threads may share it. It never adds a token of its own accord, pads or truncates."""
+
+    def __init__(
+        self, definition: str, added: Iterable[AddedToken] = (), special: Iterable[str] = ()
+    ) -> None:
+        """`definition` is the text of tokenizer.json. Raises ValueError if it is not one.
+
+        tokenizer_config.json may have more to say: `added` tokens, and which tokens are `special`.
+        """
+        import tokenizers
+
+        try:
+            self._inner = tokenizers.Tokenizer.from_str(definition)
+        except Exception as error:  # the library raises nothing narrower
+            raise ValueError(str(error)) from None
+        self._inner.no_padding()
+        self._inner.no_truncation()
+        known = {token.content: token for token in self._read_added_tokens().values()}
+        wanted = known | {token.content: token for token in added}
+        for content in special:
+            wanted[content] = replace(wanted.get(content, AddedToken(content)), special=True)
+        changed = [token for token in wanted.values() if known.get(token.content) != token]
+        self._inner.add_tokens([tokenizers.AddedToken(**asdict(token)) for token in changed])
+
+        self.added_tokens = self._read_added_tokens()
+        self.vocab_size: int = max(self.get_vocab().values(), default=-1) + 1
+        self._byte_alphabet = _byte_alphabet() if "ByteLevel" in repr(self._inner.decoder) else None
+        self._token_bytes: dict[int, bytes] = {}
+
+    def _read_added_tokens(self) -> dict[int, AddedToken]:
+        return {
+            token_id: AddedToken(*(getattr(token, name) for name in AddedToken.__match_args__))
+            for token_id, token in self._inner.get_added_tokens_decoder().items()
+        }
+
+    def get_vocab(self) -> dict[str, int]:
+        vocab: dict[str, int] = self._inner.get_vocab(with_added_tokens=True)
+        return vocab
+
+    def token_id(self, token: str) -> int | None:
+        token_id: int | None = self._inner.token_to_id(token)
+        return token_id
+
+    def encode(self, text: str) -> list[int]:
+        """Whatever spells a special token becomes that token, so keep clients' text out of this."""
+        # Only the batch form lets other threads run meanwhile.
+        ids: list[int] = self._inner.encode_batch_fast([well_formed(text)], add_special_tokens=False)[0].ids
+        return ids
+
+    def decode(self, ids: list[int]) -> str:
+        text: str = self._inner.decode(ids, skip_special_tokens=False)
+        return text
+
+    def decoder(self) -> "StreamDecoder":
+        return StreamDecoder(self)
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """What the token adds to a text, which may be part of a character. Empty for an unknown id."""
+        if not 0 <= token_id < self.vocab_size:
+            return b""
+        if token_id not in self._token_bytes:
+            self._token_bytes[token_id] = self._spell(token_id)
+        return self._token_bytes[token_id]
+
+    def _spell(self, token_id: int) -> bytes:
+        if token_id in self.added_tokens:
+            return self.added_tokens[token_id].content.encode()
+        token: str = self._inner.id_to_token(token_id) or ""
+        if self._byte_alphabet is not None:
+            return b"".join(self._byte_alphabet.get(letter) or letter.encode() for letter in token)
+        if byte := _BYTE_TOKEN.fullmatch(token):
+            return bytes.fromhex(byte[1])
+        if self._inner.decoder is None:
+            return f" {token}".encode()
+        # Decoders drop the space that starts a text, so this token must not be the first.
+        text: str = self._inner.decoder.decode(["a", token])
+        return text[1:].encode()
+
+    def without_special_tokens(self) -> "TextTokenizer":
+        return TextTokenizer(self._inner.to_str())
+
+
+class TextTokenizer:
+    """A copy of a tokenizer to which the spelling of a special token is ordinary text."""
+
+    def __init__(self, definition: str) -> None:
+        import tokenizers
+
+        self._inner = tokenizers.Tokenizer.from_str(definition)
+        self._inner.encode_special_tokens = True
+        # SentencePiece-style tokenizers put a space before a text, but not before what follows a token.
+        self._dummy = f"\x00{secrets.token_hex(16)}\x00"
+        self._inner.add_tokens([tokenizers.AddedToken(self._dummy, normalized=False)])
+
+    def encode(self, texts: list[str], *, after_token: bool) -> list[list[int]]:
+        lead = self._dummy if after_token else ""
+        batch = [lead + well_formed(text) for text in texts]
+        encodings = self._inner.encode_batch_fast(batch, add_special_tokens=False)
+        return [encoding.ids[1:] if after_token else encoding.ids for encoding in encodings]
+
+
+class StreamDecoder:
+    """Decodes sampled ids, to the same text however they are grouped.
+
+    They continue a prompt, so a leading space is kept, which `Tokenizer.decode` may drop.
+    """
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._token_bytes = tokenizer.token_bytes
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def step(self, ids: list[int]) -> str:
+        """The text that these ids complete. Part of a character waits for the next step."""
+        return self._utf8.decode(b"".join(map(self._token_bytes, ids)))
+
+    def finish(self) -> str:
+        return self._utf8.decode(b"", final=True)
+
+
+def _byte_alphabet() -> dict[str, bytes]:
+    """Byte-level vocabularies write a printable byte as itself, and the others as U+0100 onwards."""
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = [byte for byte in range(0x100) if byte not in printable]
+    letters = {chr(byte): byte for byte in printable} | {
+        chr(0x100 + n): byte for n, byte in enumerate(others)
+    }
+    return {letter: bytes([byte]) for letter, byte in letters.items()}
