@@ -9,6 +9,10 @@ from gateway.jsontext import Json
 
 MAX_CHOICES = 1024
 
+_JSON_FORMATS = ("json_object", "json_schema")
+_STRUCTURED_OUTPUTS = ("json", "json_object", "regex", "choice", "grammar")
+_GRAMMAR_FIELDS = ("grammar", "json_schema", "regex", "ebnf")
+
 
 class ChatRequest(BaseModel):
     model_config = ConfigDict(extra="allow", strict=True)
@@ -88,7 +92,18 @@ class ChatRequest(BaseModel):
 
     @property
     def wants_json_answer(self) -> bool:
-        return self.response_format is not None and self.response_format.get("type") not in (None, "text")
+        return self.response_format is not None and self.response_format.get("type") in _JSON_FORMATS
+
+    @property
+    def constrains_answer(self) -> bool:
+        """Whether the client's own grammar rules from the first token, which leaves no room for reasoning."""
+        extra = self.model_extra or {}
+        structured = extra.get("structured_outputs")
+        if isinstance(structured, dict) and any(structured.get(name) for name in _STRUCTURED_OUTPUTS):
+            return True
+        if extra.get("grammar_lazy"):
+            return False
+        return self.wants_json_answer or any(extra.get(name) for name in _GRAMMAR_FIELDS)
 
 
 def _function_name(choice: Any) -> str | None:

@@ -81,7 +81,7 @@ class Schema:
             return text
         try:
             word = text.strip().lower()
-            value = _WORDS[word] if word in _WORDS else jsontext.loads(text)
+            value: Any = _WORDS[word] if word in _WORDS else jsontext.loads(text)
         except ValueError:
             return text
         kind = _JSON_TYPE_NAMES[type(value)]

@@ -89,7 +89,7 @@ def template_options(request: ChatRequest, repairs: Counter[str]) -> Json:
         if given is not None:
             repairs["template_options"] += 1
         given = {}
-    options = {}
+    options: Json = {}
     for name, value in given.items():
         if name in _RENDERER_OPTIONS:
             repairs["template_options"] += 1
@@ -114,9 +114,10 @@ class _History:
     def clean(self, messages: list[Any]) -> list[Json]:
         return [self._message(message, position) for position, message in enumerate(messages)]
 
-    def _message(self, message: Any, position: int) -> Json:
-        if not isinstance(message, dict):
+    def _message(self, given: Any, position: int) -> Json:
+        if not isinstance(given, dict):
             raise bad_request(f"messages.{position}", "must be an object")
+        message: Json = given
         role = message.get("role")
         if not isinstance(role, str) or not role:
             raise bad_request(f"messages.{position}.role", f"must be one of {', '.join(sorted(ROLES))}")
@@ -157,12 +158,12 @@ class _History:
             self._unanswered = dict.fromkeys(call["id"] for call in message["tool_calls"])
         return message
 
-    def _call(self, call: Any, position: int, number: int) -> Json:
-        function = call.get("function") if isinstance(call, dict) else None
+    def _call(self, given: Any, position: int, number: int) -> Json:
+        function = given.get("function") if isinstance(given, dict) else None
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
             raise bad_request(f"messages.{position}.tool_calls.{number}.function.name", "must be a string")
         function = {"name": function["name"], "arguments": self._arguments(function.get("arguments"))}
-        call = call | {"type": "function", "function": function}
+        call: Json = given | {"type": "function", "function": function}
         call.pop("index", None)  # a leftover of streaming
         if not call.get("id") or not isinstance(call["id"], str):
             self._repairs["missing_call_id"] += 1

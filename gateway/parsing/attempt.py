@@ -1,0 +1,130 @@
+"""One try at reading a run of calls. Grammars report to it, and it keeps the raw text in case they fail."""
+
+from typing import Any
+
+from gateway import jsontext
+from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Parsed, Reasoning
+from gateway.jsontext import Json
+from gateway.parsing.format import ToolFormat
+from gateway.parsing.reading import Reading
+from gateway.toolset import Schema
+
+
+class BrokenCallError(Exception):
+    """What was read is not a call. Parsing resumes where the scanner stands, and never further back than
+    `reread`, so work stays linear and text inside a value is not mistaken for a call."""
+
+    def __init__(self, *, contained: bool = False, reread: str = "") -> None:
+        self.contained = contained  # the call was read to its end, so the list around it can go on
+        self.reread = reread
+
+
+class Attempt:
+    def __init__(self, reading: Reading, tool_format: ToolFormat, *, in_reasoning: bool = False) -> None:
+        self.reading = reading
+        self.scanner = reading.scanner
+        self.format = tool_format
+        self.tools = reading.expected.tools
+        self.in_reasoning = in_reasoning  # until a real call has begun
+        self.name: str | None = None  # of the current call, once known
+        self.begun = False  # a call's structure followed the marker, so this is not prose
+        self.gap = ""  # text before the current call that is framing only if the call holds
+        self._events: list[Parsed] = [] if tool_format.all_or_nothing else reading.events
+        self._uncommitted_text: list[str] = []
+        self.scanner.start_recording()
+
+    def identify(self, name: str) -> str:
+        """Note the current call's name. Without a marker, only an offered tool makes a call."""
+        namespace, _, rest = name.partition(".")
+        if namespace == rest and name not in self.tools and rest in self.tools:
+            name = rest
+        if not name or (self.format.bare and name not in self.tools):
+            raise BrokenCallError
+        self.name = name
+        return name
+
+    def start(self, name: str, call_id: str | None = None) -> None:
+        name = self.identify(name)
+        if not self.tools:
+            raise BrokenCallError
+        self._events.append(CallStart(name, call_id))
+
+    @property
+    def schema(self) -> Schema:
+        return self.tools.schema(self.name or "")
+
+    def fragment(self, json_text: str) -> None:
+        if self.reading.expected.fragments:
+            self._events.append(CallArguments(json_text))
+
+    def end(self, arguments: Json) -> None:
+        self._events.append(CallEnd(self.tools.typed(self.name or "", arguments)))
+        self.name, self.begun, self.gap = None, False, ""
+        self.in_reasoning = False
+        self.absorb()
+
+    def absorb(self) -> str:
+        """What was read since the last call is framing. Returns it."""
+        text = self.scanner.stop_recording()
+        if self.format.all_or_nothing:
+            self._uncommitted_text.append(text)
+        self.scanner.start_recording()
+        return text
+
+    def commit(self) -> None:
+        self.scanner.stop_recording()
+        if self._events is not self.reading.events:
+            self.reading.events.extend(self._events)
+
+    def fail(self, error: BrokenCallError) -> None:
+        """Give the raw text back, and report the call unless it was only text."""
+        text = self.scanner.stop_recording()
+        if error.reread:
+            text = text.removesuffix(error.reread)
+            self.scanner.push_back(error.reread)
+        cut = self.reading.cut and self.scanner.ran_out
+        if cut:
+            self.commit()
+        elif self.format.all_or_nothing:
+            text, self.gap = "".join(self._uncommitted_text) + text, ""
+        if self.name or (cut and (self.begun or self.scanner.drained)):
+            self.in_reasoning = False
+        counts = self.name or (not self.format.bare and (self.begun or (cut and self.scanner.drained)))
+        if counts and self.tools and not self.in_reasoning:
+            self.reading.events.append(CallBroken(self.name, "cut" if cut else "malformed"))
+        kind = Reasoning if self.in_reasoning else Content
+        self.reading.emit(kind, self.gap + text, hold_newlines=self.in_reasoning)
+        self.name, self.begun, self.gap = None, False, ""
+
+
+class Members:
+    """Collects arguments that come one by one, and reports them as fragments of JSON text."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.values: Json = {}
+        self.reporting = attempt.reading.expected.fragments
+        self._attempt = attempt
+        self._reported: int | None = None  # characters of the open string value
+
+    def piece(self, key: str, text: str) -> None:
+        """More of a value that is sure to stay a string."""
+        if not self.reporting:
+            return
+        head = self._head(key) + '"' if self._reported is None else ""
+        self._reported = (self._reported or 0) + len(text)
+        self._attempt.fragment(head + jsontext.dumps_arguments(text)[1:-1])
+
+    def put(self, key: str, value: Any) -> None:
+        if self._reported is not None:
+            self._attempt.fragment(jsontext.dumps_arguments(value[self._reported :])[1:])
+        elif self.reporting:
+            self._attempt.fragment(self._head(key) + jsontext.dumps_arguments(value))
+        self.values[key], self._reported = value, None
+
+    def close(self) -> Json:
+        if self.reporting and self.values:
+            self._attempt.fragment("}")
+        return self.values
+
+    def _head(self, key: str) -> str:
+        return (", " if self.values else "{") + jsontext.dumps_arguments(key) + ": "

@@ -1,0 +1,110 @@
+"""Reads a run of calls: the markers around them, with the format's grammar for what stands between."""
+
+from gateway.events import Content
+from gateway.parsing.attempt import Attempt, BrokenCallError
+from gateway.parsing.format import Grammar, ToolFormat
+from gateway.parsing.grammars.json_calls import JsonCalls
+from gateway.parsing.markers import any_of
+from gateway.parsing.reading import Reading
+from gateway.parsing.scanner import Steps
+
+_JSON_CALLS = JsonCalls()
+_JSON_STARTS = any_of("{", "[␣{")
+_NEXT_OBJECT = any_of("{", ";", ",␣{")
+_SEPARATORS = any_of(";", ",")
+_OBJECT = any_of("{")
+
+
+def read_calls(
+    reading: Reading, tool_format: ToolFormat, *, in_reasoning: bool = False, name: str | None = None
+) -> Steps[bool]:
+    """Read from an opener to the end of the run. Returns whether a real call began.
+
+    `name` is for formats in which a header has named the tool already.
+    """
+    reading.release_newlines()
+    attempt = Attempt(reading, tool_format, in_reasoning=in_reasoning)
+    attempt.name = name
+    try:
+        text_after = yield from _Run(attempt).read()
+    except BrokenCallError as error:
+        attempt.fail(error)
+    else:
+        attempt.commit()
+        reading.emit(Content, text_after)
+    return not attempt.in_reasoning
+
+
+class _Run:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._format = attempt.format
+        self._scanner = attempt.scanner
+        self._in_section = False
+        self._marked = False
+
+    def read(self) -> Steps[str]:
+        """Returns the white space after the last call, which is content."""
+        while True:
+            grammar = yield from self._openers()
+            gap = yield from self._bodies(grammar)
+            gap = yield from self._closers(gap)
+            if self._format.all_or_nothing:
+                if not self._marked and not self._scanner.drained:
+                    raise BrokenCallError
+                return gap
+            if not (yield from self._scanner.peek(self._format.openers)):
+                return gap
+            self._attempt.absorb()
+            self._attempt.gap = "" if self._in_section else gap
+
+    def _openers(self) -> Steps[Grammar]:
+        scanner, tool_format = self._scanner, self._format
+        opened = False
+        while marker := (yield from scanner.peek(tool_format.openers)):
+            if opened and marker not in tool_format.call.open:
+                break
+            # A marker written twice in a row counts once.
+            scanner.accept()
+            opened = marker in tool_format.call.open
+            self._marked = True
+            self._in_section |= not opened
+            yield from scanner.spaces()
+        if tool_format.needs and not (yield from scanner.peek(any_of(*tool_format.needs))):
+            raise BrokenCallError
+        if tool_format.or_json and (yield from scanner.peek(_JSON_STARTS)):
+            return _JSON_CALLS
+        if tool_format.call.open and not opened and not tool_format.bare:
+            yield from scanner.peek(tool_format.openers)
+            raise BrokenCallError
+        return tool_format.body
+
+    def _bodies(self, grammar: Grammar) -> Steps[str]:
+        """Read up to and including the call's closer. Returns the white space after it."""
+        attempt, scanner, closers = self._attempt, self._scanner, self._format.call.close
+        while True:
+            arguments = yield from grammar.read(attempt)
+            gap = yield from scanner.spaces()
+            closed = yield from scanner.take(any_of(*closers))
+            if arguments is not None:
+                if closers and not closed and attempt.reading.cut and scanner.ran_out:
+                    raise BrokenCallError
+                attempt.end(arguments)
+            if closed:
+                return (yield from scanner.spaces())
+            if not (self._format.runs_on and (yield from scanner.peek(_NEXT_OBJECT))):
+                return gap
+            yield from scanner.take(_SEPARATORS)
+            gap = yield from scanner.spaces()
+            if not (yield from scanner.peek(_OBJECT)):
+                return gap
+            attempt.absorb()
+
+    def _closers(self, gap: str) -> Steps[str]:
+        scanner, tool_format = self._scanner, self._format
+        if tool_format.section.close and (yield from scanner.take(any_of(*tool_format.section.close))):
+            self._in_section = False
+            gap = yield from scanner.spaces()
+        while tool_format.trailers and (yield from scanner.take(any_of(*tool_format.trailers))):
+            gap = yield from scanner.spaces()
+        return gap

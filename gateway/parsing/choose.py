@@ -1,0 +1,69 @@
+"""From parser names to a syntax, with the checks that must stop start-up."""
+
+from collections.abc import Collection
+from typing import Any
+
+from gateway.errors import SetupError
+from gateway.parsing.engine import Syntax
+from gateway.parsing.markers import any_of, spelled
+from gateway.parsing.registry import FROM_TOKENIZER, REASONING_PARSERS, TOOL_PARSERS
+
+HARMONY_NAMES = ("openai", "openai_gptoss")
+
+
+def is_gpt_oss(model_name: str | None) -> bool:
+    return "gpt-oss" in (model_name or "").lower().replace("_", "-")
+
+
+def canonical_names(tool_name: str | None, reasoning_name: str | None) -> tuple[str | None, str | None]:
+    """Resolve aliases. None means no parser."""
+    tool_name = tool_name and TOOL_PARSERS.canonical(tool_name)
+    reasoning_name = reasoning_name and REASONING_PARSERS.canonical(reasoning_name)
+    given = {tool_name, reasoning_name} - {None}
+    if FROM_TOKENIZER in given and len(given) > 1:
+        raise SetupError(
+            f"--tool-call-parser {tool_name} cannot be paired with --reasoning-parser {reasoning_name}: "
+            f"{FROM_TOKENIZER} reads the whole output, so set both to {FROM_TOKENIZER}, or the other to none."
+        )
+    return tool_name, reasoning_name
+
+
+def choose_syntax(
+    tool_name: str | None,
+    reasoning_name: str | None,
+    *,
+    vocabulary: Collection[str] | None = None,
+    response_template: Any = None,
+) -> Syntax:
+    """Without a vocabulary, the tokens that a format needs are not checked."""
+    tool_name, reasoning_name = canonical_names(tool_name, reasoning_name)
+    if FROM_TOKENIZER in (tool_name, reasoning_name):
+        from gateway.parsing.response_template import described_syntax
+
+        return described_syntax(response_template, tools=bool(tool_name), reasoning=bool(reasoning_name))
+    tools = TOOL_PARSERS[tool_name] if tool_name else None
+    reasoning = REASONING_PARSERS[reasoning_name] if reasoning_name else None
+    if tools and vocabulary is not None:
+        _require(tools.required_tokens, vocabulary, f"{TOOL_PARSERS.flag} {tool_name}")
+    if reasoning and vocabulary is not None:
+        _require(reasoning.required_tokens, vocabulary, f"{REASONING_PARSERS.flag} {reasoning_name}")
+    if tools and tools.companion and not reasoning:
+        reasoning = REASONING_PARSERS[tools.companion]
+    return Syntax(tools, reasoning)
+
+
+def _require(tokens: tuple[str, ...], vocabulary: Collection[str], setting: str) -> None:
+    missing = [
+        spelled(token)
+        for token in tokens
+        if spelled(token) not in vocabulary and not any(map(any_of(token).whole.fullmatch, vocabulary))
+    ]
+    if missing:
+        raise SetupError(f"{setting} needs tokens that the tokenizer lacks: {', '.join(missing)}.")
+
+
+def advice(tool_name: str | None, model_name: str | None) -> str | None:
+    """A warning about a pairing that is allowed, but known to work badly."""
+    if tool_name == "pythonic" and (model_name or "").startswith("meta-llama/Llama-3.2"):
+        return "Llama 3.2 models often fail to write valid pythonic calls; consider llama3_json."
+    return None

@@ -1,0 +1,117 @@
+"""The one parser. A whole reply is a stream of one piece, and no split changes the result."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from gateway.events import Content, Parsed
+from gateway.parsing.format import ReasoningFormat, Start, ToolFormat
+from gateway.parsing.marked import MarkedTurn
+from gateway.parsing.markers import any_of
+from gateway.parsing.reading import Expectation, Reading, TextKind
+
+# A grammar never has more than this before it, which keeps any search of the buffer cheap.
+_SLICE = 4096
+_NO_REASONING = ReasoningFormat()
+_COMMON_END_OF_TURN = ("<|im_end|>", "<|endoftext|>")
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """The formats in which one model writes."""
+
+    tools: ToolFormat | None = None
+    reasoning: ReasoningFormat | None = None
+    end_of_turn: tuple[str, ...] = ()  # the model's own tokens, where they are known
+
+    @cached_property
+    def end_tokens(self) -> tuple[str, ...]:
+        formats = [found for found in (self.tools, self.reasoning) if found]
+        tokens = [token for found in formats for token in (*found.end_of_turn, *_COMMON_END_OF_TURN)]
+        return tuple(sorted({*tokens, *self.end_of_turn} - {""}))
+
+    def start(self, expected: Expectation) -> Start:
+        """Where the output begins. The end of the prompt, when known, beats the format's default."""
+        reasoning = self.reasoning
+        if reasoning is None or expected.reasoning_off:
+            return Start.OFF
+        default = reasoning.start(expected.options)
+        if expected.opening is None:
+            return default
+        markers = any_of(*reasoning.openers, *reasoning.closers, *reasoning.answer.open)
+        seen = [match.lastindex for match in markers.whole.finditer(expected.opening) if match.lastindex]
+        if seen:
+            return Start.INSIDE if markers.markers[seen[-1] - 1] in reasoning.openers else Start.OFF
+        return Start.OUTSIDE if default is Start.OUTSIDE else Start.OFF
+
+
+class Parser:
+    """Reads one choice's output."""
+
+    def __init__(self, syntax: Syntax, expected: Expectation) -> None:
+        reasoning = syntax.reasoning or _NO_REASONING
+        self._reading = reading = Reading(syntax.tools, reasoning, syntax.start(expected), expected)
+        layout = (syntax.tools and syntax.tools.layout) or reasoning.layout
+        self._steps = layout.read(reading) if layout else MarkedTurn(reading).read()
+        self._rewrite = reasoning.rewrite(expected.options) if reasoning.rewrite else None
+        self._end_tokens = any_of(*syntax.end_tokens)
+        self._tail = ""  # may be an end-of-turn token, which is dropped if nothing follows
+        self._needs_grammar: Callable[[str], object] | None = None
+        self._plain_kind: TextKind = Content
+        if layout and expected.opening and not expected.reasoning_off:
+            self._advance(layout.prefill(expected.opening))
+            reading.events.clear()
+
+    @property
+    def reasoning_ended(self) -> bool:
+        return self._reading.reasoning_ended
+
+    def feed(self, text: str) -> list[Parsed]:
+        if not text:
+            return []
+        if self._needs_grammar and not self._needs_grammar(text):
+            return [self._plain_kind(text)]
+        self._advance(self._withhold_end_token(text))
+        reading = self._reading
+        self._needs_grammar = None
+        held = self._tail or reading.held_newlines or not reading.scanner.drained
+        if reading.resting and not held and not self._rewrite:
+            self._plain_kind, markers = reading.resting
+            self._needs_grammar = _finder(markers.first_characters, self._end_tokens.first_characters)
+        return self._drain()
+
+    def finish(self, *, cut: bool = False) -> list[Parsed]:
+        """End the output. `cut` says that the length limit ended it."""
+        reading = self._reading
+        if not self._end_tokens.whole.fullmatch(self._tail):
+            self._advance(self._tail)
+        reading.cut, reading.scanner.closed = cut, True
+        next(self._steps, None)
+        reading.release_newlines()
+        events = self._drain()
+        return events + self._rewrite.finish() if self._rewrite else events
+
+    def _withhold_end_token(self, text: str) -> str:
+        text, self._tail = self._tail + text, ""
+        for match in self._end_tokens.whole_or_begun.finditer(text):
+            if match.end() == len(text):
+                text, self._tail = text[: match.start()], match.group()
+                break
+        return text
+
+    def _advance(self, text: str) -> None:
+        for start in range(0, len(text), _SLICE):
+            self._reading.scanner.add(text[start : start + _SLICE])
+            next(self._steps, None)
+
+    def _drain(self) -> list[Parsed]:
+        events = self._reading.events.copy()
+        self._reading.events.clear()
+        return self._rewrite.feed(events) if self._rewrite else events
+
+
+@cache
+def _finder(of_markers: str, of_end_tokens: str) -> Callable[[str], object]:
+    """Finds a character with which a marker, or the framing before one, can begin."""
+    return re.compile(f"[\n{re.escape(of_markers + of_end_tokens)}]").search

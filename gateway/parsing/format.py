@@ -1,0 +1,126 @@
+"""What a format is made of. The formats themselves are data, in `tool_formats` and `reasoning_formats`.
+
+Where a field lists several markers, the first is the one that the model was trained to write.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from gateway.events import Parsed
+from gateway.jsontext import Json
+from gateway.parsing.markers import Markers, any_of
+from gateway.parsing.scanner import Steps
+
+if TYPE_CHECKING:
+    from gateway.parsing.attempt import Attempt
+    from gateway.parsing.reading import Reading
+
+Options = Mapping[str, Any]  # a request's template options
+IdShape = Literal["any", "nine_characters", "kimi"]
+
+
+class Start(Enum):
+    INSIDE = "inside"  # the prompt has opened reasoning
+    OUTSIDE = "outside"  # the model may open it, anywhere
+    OFF = "off"  # none is expected: only an opener that leads the output counts
+
+
+class Grammar(Protocol):
+    def read(self, attempt: Attempt) -> Steps[Json | None]:
+        """Read what stands between a call's markers, or raise `BrokenCallError`.
+
+        Returns the arguments of the call that it started, which the engine ends once it has looked for
+        the closer. A grammar of lists ends its calls itself, and returns None.
+        """
+
+
+class Layout(Protocol):
+    """Reads a whole turn, for families in which one parser does both jobs."""
+
+    def prefill(self, opening: str) -> str:
+        """The part of the prompt's end that must be read first, to set the state."""
+
+    def read(self, reading: Reading) -> Steps[None]: ...
+
+
+class Rewrite(Protocol):
+    def feed(self, events: list[Parsed]) -> list[Parsed]: ...
+
+    def finish(self) -> list[Parsed]: ...
+
+
+@dataclass(frozen=True, init=False)
+class Span:
+    """Opening and closing markers. Either side may be empty, or list alternatives."""
+
+    open: tuple[str, ...]
+    close: tuple[str, ...]
+
+    def __init__(self, opener: str | tuple[str, ...] = (), closer: str | tuple[str, ...] = ()) -> None:
+        object.__setattr__(self, "open", (opener,) if isinstance(opener, str) else opener)
+        object.__setattr__(self, "close", (closer,) if isinstance(closer, str) else closer)
+
+
+NO_MARKERS = Span()
+
+
+@dataclass(frozen=True)
+class ToolFormat:
+    body: Grammar
+    call: Span = NO_MARKERS  # around each body
+    section: Span = NO_MARKERS  # around a run of calls; a call without it is accepted
+    trailers: tuple[str, ...] = ()  # framing that may follow a call
+    needs: tuple[str, ...] = ()  # the opener is an ordinary word, and counts only before one of these
+    or_json: bool = False  # JSON calls are accepted in place of the body
+    runs_on: bool = False  # another JSON object may follow the first, with no marker of its own
+    bare: tuple[str, ...] = ()  # a call may lead the content with no marker, if it begins like one of these
+    bare_after: tuple[str, ...] = ()  # text after which a bare call may come too
+    all_or_nothing: bool = False  # a list is calls only if every item is one, and no text follows a bare one
+    end_of_turn: tuple[str, ...] = ()
+    id_shape: IdShape = "any"
+    required_tokens: tuple[str, ...] = ()
+    layout: Layout | None = None
+    companion: str | None = None  # the reasoning parser without which this format cannot be read
+
+    @cached_property
+    def openers(self) -> Markers:
+        return any_of(*self.section.open, *self.call.open)
+
+    @cached_property
+    def closers(self) -> tuple[str, ...]:
+        return (*self.call.close, *self.section.close)
+
+
+def always(start: Start) -> Callable[[Options], Start]:
+    return lambda _: start
+
+
+ALWAYS_INSIDE = always(Start.INSIDE)
+
+
+@dataclass(frozen=True)
+class ReasoningFormat:
+    spans: tuple[Span, ...] = ()  # any but the first counts only where it leads the output
+    start: Callable[[Options], Start] = ALWAYS_INSIDE  # used when the prompt is not known
+    tool_ends: str | None = None  # set if a call ends open reasoning: the opener of the family's calls
+    repeats: bool = False  # reasoning may open again after it has closed
+    answer: Span = NO_MARKERS  # framing around the content; its opener also ends reasoning
+    noise: tuple[str, ...] = ()  # removed wherever it stands
+    prefix: str = ""  # put before the content
+    rewrite: Callable[[Options], Rewrite | None] | None = None
+    end_of_turn: tuple[str, ...] = ()
+    required_tokens: tuple[str, ...] = ()
+    layout: Layout | None = None
+
+    @cached_property
+    def openers(self) -> tuple[str, ...]:
+        return tuple(marker for span in self.spans for marker in span.open)
+
+    @cached_property
+    def closers(self) -> tuple[str, ...]:
+        return tuple(marker for span in self.spans for marker in span.close)

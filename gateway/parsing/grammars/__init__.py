@@ -1,0 +1,1 @@
+"""The few ways in which formats write what stands between a call's markers."""

@@ -1,0 +1,77 @@
+"""Calls as nested elements, in which a key is an element's name and the schema says what is a list."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.jsontext import MAX_DEPTH, Json
+from gateway.parsing.attempt import Attempt, BrokenCallError
+from gateway.parsing.grammars.head import Head
+from gateway.parsing.markers import any_of
+from gateway.parsing.scanner import Steps
+from gateway.toolset import Schema
+
+_TAG = Head(r"(?P<name>[^<\n]+)", end=(">",))
+Children = list[tuple[str, Any]]
+
+
+@dataclass(frozen=True)
+class Elements:
+    name: Head
+    tag_start: str  # every tag begins with this, so a plain `<` is data
+
+    def read(self, attempt: Attempt) -> Steps[Json]:
+        scanner = attempt.scanner
+        head = yield from self.name.read(scanner)
+        if head is None:
+            raise BrokenCallError
+        attempt.start(head["name"])
+        children: Children = []
+        while True:
+            yield from scanner.spaces()
+            marker = yield from scanner.peek(any_of(self.tag_start, *attempt.format.closers))
+            if marker in attempt.format.closers or scanner.drained:
+                return _object(children)
+            key = yield from self._tag(attempt)
+            children.append((key, (yield from self._element(attempt, key, attempt.schema.member(key), 1))))
+
+    def _tag(self, attempt: Attempt) -> Steps[str]:
+        scanner = attempt.scanner
+        marker = yield from scanner.peek(any_of(self.tag_start, *attempt.format.openers.markers))
+        if marker != self.tag_start:
+            raise BrokenCallError
+        scanner.accept()
+        tag = yield from _TAG.read(scanner)
+        if tag is None:
+            raise BrokenCallError
+        return tag["name"]
+
+    def _element(self, attempt: Attempt, name: str, schema: Schema, depth: int) -> Steps[Any]:
+        if name.startswith("/") or depth >= MAX_DEPTH:
+            raise BrokenCallError
+        pieces: list[str] = []
+        children: Children = []
+        while True:
+            yield from attempt.scanner.seek(any_of(self.tag_start), pieces.append)
+            key = yield from self._tag(attempt)
+            if key == f"/{name}":
+                return _value("".join(pieces), children, schema)
+            inner = schema.item() if key == "item" and "array" in schema.types else schema.member(key)
+            children.append((key, (yield from self._element(attempt, key, inner, depth + 1))))
+
+
+def _value(text: str, children: Children, schema: Schema) -> Any:
+    if not children:
+        if not text.strip() and schema.decodes_strings:
+            return [] if "array" in schema.types else {}
+        return schema.from_text(text)
+    if "array" in schema.types and all(key == "item" for key, _ in children):
+        return [value for _, value in children]
+    return _object([*children, ("$text", text)] if text.strip() else children)
+
+
+def _object(children: Children) -> Json:
+    """A repeated name collects into a list."""
+    grouped: dict[str, list[Any]] = {}
+    for key, value in children:
+        grouped.setdefault(key, []).append(value)
+    return {key: values[0] if len(values) == 1 else values for key, values in grouped.items()}

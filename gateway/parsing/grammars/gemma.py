@@ -1,0 +1,103 @@
+"""Gemma's calls: like JSON, but keys are bare, and a string is verbatim text between two delimiters."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from gateway import jsontext
+from gateway.jsontext import Json
+from gateway.parsing.attempt import Attempt, BrokenCallError, Members
+from gateway.parsing.grammars.head import Head
+from gateway.parsing.grammars.json_text import read_value
+from gateway.parsing.grammars.literals import expect, read_items
+from gateway.parsing.markers import any_of
+from gateway.parsing.scanner import Scanner, Sink, Steps
+from gateway.toolset import Schema
+
+_NAME = Head(r"(?:call)?:(?P<name>[^\s<]+)\s*")
+_BARE_KEY = re.compile(r"[^:,{}\[\]<]*")
+_OUTER_BRACKETS = {"{": "}", "(": ")"}
+
+
+@dataclass(frozen=True)
+class GemmaCall:
+    delimiter: str
+
+    def read(self, attempt: Attempt) -> Steps[Json]:
+        scanner = attempt.scanner
+        head = yield from _NAME.read(scanner, (*_OUTER_BRACKETS, "<"))
+        if head is None:
+            raise BrokenCallError
+        closer = _OUTER_BRACKETS[(yield from expect(scanner, *_OUTER_BRACKETS))]
+        attempt.start(head["name"])
+        members, schema = Members(attempt), attempt.schema
+
+        def read_argument() -> Steps[None]:
+            key = yield from self._key(scanner)
+            member = schema.member(key)
+            tap = None if member.decodes_strings else lambda text: members.piece(key, text)
+            members.put(key, (yield from self._value(scanner, member, closer, 1, tap)))
+
+        yield from read_items(scanner, closer, read_argument, 0)
+        return members.close()
+
+    def _key(self, scanner: Scanner) -> Steps[str]:
+        key = yield from self._string(scanner)
+        if key is None:
+            key = (yield from scanner.run(_BARE_KEY)).strip()
+        yield from expect(scanner, ":")
+        return key
+
+    def _string(self, scanner: Scanner, tap: Sink | None = None) -> Steps[str | None]:
+        marker = yield from scanner.peek(any_of(self.delimiter, '"'))
+        if marker != self.delimiter:
+            return (yield from read_value(scanner)) if marker else None
+        pieces: list[str] = []
+
+        def collect(text: str) -> None:
+            pieces.append(text)
+            if tap:
+                tap(text)
+
+        scanner.accept()
+        yield from scanner.seek(any_of(self.delimiter), collect)
+        yield from expect(scanner, self.delimiter)
+        return "".join(pieces)
+
+    def _value(
+        self, scanner: Scanner, schema: Schema, closer: str, depth: int, tap: Sink | None = None
+    ) -> Steps[Any]:
+        items: list[Any] = []
+        members: Json = {}
+
+        def read_item() -> Steps[None]:
+            items.append((yield from self._value(scanner, schema.item(), "]", depth + 1)))
+
+        def read_member() -> Steps[None]:
+            key = yield from self._key(scanner)
+            members[key] = yield from self._value(scanner, schema.member(key), "}", depth + 1)
+
+        yield from scanner.spaces()
+        if (text := (yield from self._string(scanner, tap))) is not None:
+            return text
+        bracket = yield from scanner.take(any_of("[", "{"))
+        if bracket == "[":
+            yield from read_items(scanner, "]", read_item, depth)
+            return items
+        if bracket == "{":
+            yield from read_items(scanner, "}", read_member, depth)
+            return members
+        pieces: list[str] = []
+        yield from scanner.seek(any_of(",", closer, "<"), pieces.append)
+        return _typed_word("".join(pieces).strip(), schema)
+
+
+def _typed_word(word: str, schema: Schema) -> Any:
+    if not word:
+        raise BrokenCallError
+    if schema.types:
+        return schema.from_text(word)
+    try:
+        return jsontext.loads(word)
+    except ValueError:
+        return word

@@ -1,0 +1,47 @@
+"""The short text that names a tool or an argument."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from gateway.parsing.markers import any_of
+from gateway.parsing.scanner import Scanner, Steps
+
+
+@dataclass(frozen=True)
+class Head:
+    """`pattern` has the group `name`, and may have `id` or `type`."""
+
+    pattern: str
+    end: tuple[str, ...] = ()  # part of the head; without one, the head runs up to whatever follows it
+    escaped: bool = False  # `&quot;` and `&amp;` stand for their characters
+
+    @cached_property
+    def _compiled(self) -> re.Pattern[str]:
+        return re.compile(self.pattern, re.DOTALL)
+
+    def look(
+        self, scanner: Scanner, followers: tuple[str, ...] = (), skip: int = 0
+    ) -> Steps[tuple[dict[str, str], int] | None]:
+        """The groups that matched and the head's length, or None if no head comes next."""
+        text, marker = yield from scanner.look(any_of(*(self.end or followers)), skip)
+        ended = marker is not None or (not self.end and scanner.ran_out)
+        match = self._compiled.fullmatch(text) if ended else None
+        if match is None:
+            return None
+        groups = {key: value for key, value in match.groupdict().items() if value is not None}
+        if self.escaped:
+            groups["name"] = groups["name"].replace("&quot;", '"').replace("&amp;", "&")
+        return groups, len(text) + (len(scanner.matched) if self.end else 0)
+
+    def read(self, scanner: Scanner, followers: tuple[str, ...] = ()) -> Steps[dict[str, str] | None]:
+        found = yield from self.look(scanner, followers)
+        if found is None:
+            return None
+        groups, length = found
+        scanner.position += length
+        return groups
+
+
+# The value of an attribute, in double, single or no quotes, and the end of its tag.
+ATTRIBUTE = Head(r"""["']?(?P<name>[^"'<\n]*[^"'<\s])["']?\s*""", end=(">",))

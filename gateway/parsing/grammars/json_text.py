@@ -1,0 +1,61 @@
+"""Finds where a JSON value ends while it is written. Whether it is valid is for the decoder to say."""
+
+import re
+from typing import Any
+
+from gateway import jsontext
+from gateway.parsing.attempt import BrokenCallError
+from gateway.parsing.markers import any_of
+from gateway.parsing.scanner import Scanner, Sink, Steps
+
+_VALUE_STARTS = any_of('"', "{", "[")
+_IN_STRING = any_of('"', '\\"', "\\\\", "\n")
+_SCALAR = re.compile(r"[\w.+-]*")
+_DEPTH_CHANGE = {"{": 1, "[": 1, "}": -1, "]": -1}
+
+
+def copy_value(scanner: Scanner, sink: Sink, stops: tuple[str, ...] = ()) -> Steps[None]:
+    """Hand one value's text to `sink`. Outside a string, markup or one of `stops` breaks it off."""
+    if not (yield from scanner.peek(_VALUE_STARTS)):
+        sink((yield from scanner.run(_SCALAR)))
+        return
+    structure = any_of('"', *_DEPTH_CHANGE, "<", "`", *stops)
+    depth = 0
+    while True:
+        marker = yield from scanner.seek(structure, sink)
+        if marker == '"':
+            yield from _copy_string(scanner, sink)
+        elif marker in _DEPTH_CHANGE:
+            sink(scanner.accept())
+            depth += _DEPTH_CHANGE[marker]
+        else:
+            raise BrokenCallError
+        if depth == 0:
+            return
+
+
+def _copy_string(scanner: Scanner, sink: Sink) -> Steps[None]:
+    sink(scanner.accept())
+    while True:
+        marker = yield from scanner.seek(_IN_STRING, sink)
+        # JSON has no raw newline in a string: the closing quote is missing, and a good call may follow.
+        if marker in (None, "\n"):
+            raise BrokenCallError
+        sink(scanner.accept())
+        if marker == '"':
+            return
+
+
+def read_value(scanner: Scanner, stops: tuple[str, ...] = (), tap: Sink | None = None) -> Steps[Any]:
+    pieces: list[str] = []
+
+    def tapped(text: str) -> None:
+        pieces.append(text)
+        if tap:
+            tap(text)
+
+    yield from copy_value(scanner, tapped if tap else pieces.append, stops)
+    try:
+        return jsontext.loads("".join(pieces))
+    except ValueError:
+        raise BrokenCallError(contained=True) from None

@@ -1,0 +1,39 @@
+"""Calls in square brackets, with commas between."""
+
+from collections.abc import Callable
+
+from gateway.jsontext import Json
+from gateway.parsing.attempt import Attempt, BrokenCallError
+from gateway.parsing.markers import any_of
+from gateway.parsing.scanner import Steps
+
+_COMMA = any_of(",")
+_CLOSER = any_of("]")
+
+
+def read_list(attempt: Attempt, read_call: Callable[[Attempt], Steps[Json]]) -> Steps[None]:
+    """Read from after the opening bracket. Each call is ended as soon as it is whole."""
+    scanner = attempt.scanner
+    yield from scanner.spaces()
+    while True:
+        failed = False
+        try:
+            attempt.end((yield from read_call(attempt)))
+        except BrokenCallError as error:
+            goes_on = error.contained and not attempt.format.bare and not attempt.in_reasoning
+            if not (goes_on and (yield from scanner.peek(any_of(",␣{")))):
+                raise
+            attempt.fail(error)
+            scanner.start_recording()
+            failed = True
+        yield from scanner.spaces()
+        comma = yield from scanner.take(_COMMA)
+        yield from scanner.spaces()
+        if (yield from scanner.take(_CLOSER)) or scanner.ran_out:
+            return
+        if not comma:
+            if attempt.format.all_or_nothing and not attempt.format.closers:
+                raise BrokenCallError
+            return
+        separator = attempt.absorb()
+        attempt.gap = separator if failed else ""

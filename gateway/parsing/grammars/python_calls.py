@@ -1,0 +1,136 @@
+"""Calls written as Python, with keyword arguments whose values are literals. Parsed, never evaluated."""
+
+import ast
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.jsontext import Json
+from gateway.parsing.attempt import Attempt, BrokenCallError, Members
+from gateway.parsing.grammars.lists import read_list
+from gateway.parsing.grammars.literals import expect, read_items
+from gateway.parsing.markers import any_of
+from gateway.parsing.scanner import Scanner, Steps
+
+_NAME = re.compile(r"[\w.-]*")
+_WORD = re.compile(r"[\w.+-]*")
+_QUOTES = ('"""', "'''", '"', "'")
+_BRACKETS = {"[": "]", "(": ")", "{": "}"}
+_CONSTANTS = {"True": True, "False": False, "None": None, "true": True, "false": False, "null": None}
+_INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9_]*|0[xXoObB][0-9a-fA-F_]+)")
+_DECIMAL = re.compile(r"[+-]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][+-]?[0-9]+)?")
+_ESCAPE = re.compile(
+    r"""\\(?:[\n\\'"abfnrtv]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2}"""
+    r"""|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|N\{[\w -]{1,99}\})"""
+)
+
+
+@dataclass(frozen=True)
+class PythonCalls:
+    as_list: bool = True  # otherwise one call a line
+    sloppy: bool = False  # strings may hold raw newlines and their own quote, and integers leading zeros
+
+    def read(self, attempt: Attempt) -> Steps[None]:
+        scanner = attempt.scanner
+        if (yield from scanner.take(any_of("["))):
+            yield from read_list(attempt, self._read_call)
+            return
+        if attempt.format.bare:
+            raise BrokenCallError
+        while True:
+            attempt.end((yield from self._read_call(attempt)))
+            yield from scanner.spaces()
+            if (yield from scanner.peek(any_of(*attempt.format.closers))) or scanner.ran_out:
+                return
+            attempt.absorb()
+
+    def _read_call(self, attempt: Attempt) -> Steps[Json]:
+        scanner = attempt.scanner
+        name = yield from scanner.run(_NAME)
+        if not (yield from scanner.take(any_of("("))):
+            raise BrokenCallError
+        attempt.start(name)
+        members = Members(attempt)
+
+        def read_argument() -> Steps[None]:
+            key = yield from scanner.run(_NAME)
+            yield from expect(scanner, "=")
+            if not key:
+                raise BrokenCallError
+            members.put(key, (yield from self._value(scanner, 1)))
+
+        yield from read_items(scanner, ")", read_argument, 0)
+        return members.close()
+
+    def _value(self, scanner: Scanner, depth: int) -> Steps[Any]:
+        yield from scanner.spaces()
+        marker = yield from scanner.take(any_of(*_QUOTES, *_BRACKETS, 'r"', "r'"))
+        if marker is None:
+            return self._word((yield from scanner.run(_WORD)))
+        if marker in _BRACKETS:
+            return (yield from self._container(scanner, marker, depth))
+        text = yield from self._string(scanner, marker.removeprefix("r"))
+        return text if marker.startswith("r") else _unescape(text)
+
+    def _container(self, scanner: Scanner, bracket: str, depth: int) -> Steps[Any]:
+        items: list[Any] = []
+        members: Json = {}
+
+        def read_item() -> Steps[None]:
+            value = yield from self._value(scanner, depth + 1)
+            yield from scanner.spaces()
+            if bracket == "{" and (yield from scanner.take(any_of(":"))):
+                if isinstance(value, list | dict):
+                    raise BrokenCallError
+                members[str(value)] = yield from self._value(scanner, depth + 1)
+            else:
+                items.append(value)
+
+        had_comma = yield from read_items(scanner, _BRACKETS[bracket], read_item, depth)
+        if items and members:
+            raise BrokenCallError
+        if bracket == "(" and len(items) == 1 and not had_comma:
+            return items[0]
+        return members if bracket == "{" and not items else items
+
+    def _string(self, scanner: Scanner, quote: str) -> Steps[str]:
+        pieces: list[str] = []
+        line_end = ("\n",) if len(quote) == 1 and not self.sloppy else ()
+        markers = any_of(quote, "\\\\", "\\\n", "\\" + quote[0], *line_end)
+        while True:
+            marker = yield from scanner.seek(markers, pieces.append)
+            if marker in (None, "\n"):
+                raise BrokenCallError
+            text = scanner.accept()
+            if marker == quote:
+                if not self.sloppy:
+                    return "".join(pieces)
+                text += yield from scanner.spaces()
+                if (yield from scanner.peek(any_of(",", ":", *_BRACKETS.values()))):
+                    return "".join(pieces)
+            pieces.append(text)
+
+    def _word(self, word: str) -> Any:
+        if word in _CONSTANTS:
+            return _CONSTANTS[word]
+        try:
+            if _INTEGER.fullmatch(word):
+                return int(str(int(word, 0)))  # refuses, as JSON does, more digits than Python will print
+            if word.lstrip("+-").isdigit():
+                if self.sloppy:
+                    return int(word)
+            elif _DECIMAL.fullmatch(word) and math.isfinite(number := float(word)):
+                return number
+        except ValueError:
+            pass
+        raise BrokenCallError
+
+
+def _unescape(text: str) -> str:
+    try:
+        text = _ESCAPE.sub(lambda escape: ast.literal_eval(f"'{escape[0]}'"), text)
+    except SyntaxError:
+        raise BrokenCallError from None
+    # Models write an emoji as two escapes, as in JSON.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

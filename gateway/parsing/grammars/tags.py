@@ -1,0 +1,187 @@
+"""XML-like calls: a name, then each argument between tags. Values are raw text, typed by the schema."""
+
+import html
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gateway import jsontext
+from gateway.jsontext import Json
+from gateway.parsing.attempt import Attempt, BrokenCallError, Members
+from gateway.parsing.format import Span
+from gateway.parsing.grammars.head import Head
+from gateway.parsing.markers import any_of
+from gateway.parsing.scanner import MAX_LOOKAHEAD, Steps
+from gateway.toolset import Schema
+
+_ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+_CDATA = Span("<![CDATA[", "]]>")
+_STATED_STRING = ("string", "str", "true")  # DSML says `string="true"`
+
+
+@dataclass(frozen=True)
+class Tags:
+    name: Head | None  # None: a header has named the tool
+    pair: Span  # around a key and its value
+    key: Head
+    trim: Literal["nothing", "one_newline", "white_space"] = "nothing"
+    unclosed_values: bool = False  # the next pair may stand in for a value's closer
+    default_type: str | None = None  # for formats that state each value's type
+    xml: bool = False  # values have CDATA sections and entities
+    wrapper_keys: tuple[str, ...] = ()  # a lone undeclared one holds the real arguments
+
+    def read(self, attempt: Attempt) -> Steps[Json]:
+        scanner = attempt.scanner
+        followers = (*self.pair.open, *attempt.format.closers)
+        head = {"name": attempt.name or ""}
+        if self.name:
+            stops = (*followers, *attempt.format.openers.markers)
+            head = (yield from self.name.read(scanner, stops)) or {}
+        if not head:
+            raise BrokenCallError
+        yield from scanner.spaces()
+        marker = yield from scanner.peek(any_of(*followers))
+        # With nothing after the name, only an offered tool tells a call from prose that names the marker.
+        if marker is None and not (scanner.ran_out and head["name"] in attempt.tools):
+            raise BrokenCallError
+        attempt.start(head["name"])
+        members, schema = Members(attempt), attempt.schema
+        while (yield from scanner.take(any_of(*self.pair.open))):
+            key = yield from self.key.read(scanner)
+            if key is None:
+                raise BrokenCallError
+            yield from _Value(self, attempt, members, schema, key).read()
+        if not (yield from scanner.peek(any_of(*followers))) and _ends_in_pair(attempt):
+            raise BrokenCallError
+        return self._unwrap(members.close(), schema)
+
+    def _unwrap(self, arguments: Json, schema: Schema) -> Json:
+        if len(arguments) != 1:
+            return arguments
+        [(key, value)] = arguments.items()
+        if key not in self.wrapper_keys or key in schema.declared_keys():
+            return arguments
+        inner = jsontext.loads_object(value) if isinstance(value, str) else value
+        return inner if isinstance(inner, dict) else arguments
+
+
+def _ends_in_pair(attempt: Attempt) -> bool:
+    """Whether the output stops inside what can only be the opener of another argument."""
+    rest = attempt.scanner.text[attempt.scanner.position :]
+    return bool(rest) and not any_of(*attempt.format.closers).whole_or_begun.match(rest)
+
+
+class _Value:
+    """Reads one value. A tag inside it is data, unless what follows shows that the value has ended."""
+
+    def __init__(self, grammar: Tags, attempt: Attempt, members: Members, call: Schema, head: dict[str, str]):
+        self._grammar = grammar
+        self._attempt = attempt
+        self._scanner = attempt.scanner
+        self._members = members
+        self._declared = call.declared_keys()
+        self._key = head["name"]
+        self._schema = call.member(self._key)
+        self._stated = head.get("type", grammar.default_type)
+        self._pieces: list[str] = []
+        self._recent = ""
+        self._unreported = ""
+        if self._key in grammar.wrapper_keys and not members.values and self._key not in self._declared:
+            members.reporting = False
+        plain = grammar.trim != "white_space" and not grammar.xml
+        self._streams = members.reporting and plain and self._stays_text()
+
+    def read(self) -> Steps[None]:
+        scanner, grammar = self._scanner, self._grammar
+        if grammar.trim == "one_newline":
+            yield from scanner.take(any_of("\n"))
+        markers = any_of(*grammar.pair.close, *grammar.pair.open, *(_CDATA.open if grammar.xml else ()))
+        while True:
+            marker = yield from scanner.seek(markers, self._add)
+            if marker is None:
+                raise BrokenCallError
+            if marker in _CDATA.open:
+                self._add(scanner.accept())
+                yield from scanner.seek(any_of(*_CDATA.close), self._add)
+            elif (yield from self._closes() if marker in grammar.pair.close else self._next_pair()):
+                self._members.put(self._key, self._typed(self._text()))
+                return
+
+    def _add(self, text: str) -> None:
+        self._pieces.append(text)
+        self._recent = (self._recent + text)[-2 * MAX_LOOKAHEAD :]
+        if self._streams:
+            text = self._unreported + text
+            self._unreported = "\n" if text.endswith("\n") else ""  # it may be framing
+            if piece := text.removesuffix("\n"):
+                self._members.piece(self._key, piece)
+
+    def _closes(self) -> Steps[bool]:
+        scanner = self._scanner
+        text = scanner.accept()
+        text += yield from scanner.spaces()
+        followers = any_of(*self._grammar.pair.open, *self._attempt.format.closers)
+        if (yield from scanner.peek(followers)) or scanner.ran_out:
+            return True
+        self._add(text)
+        return False
+
+    def _next_pair(self) -> Steps[bool]:
+        """A pair's opener inside the value: either the value's closer is missing, or this is data."""
+        opener = self._scanner.matched
+        found = yield from self._grammar.key.look(self._scanner, skip=len(opener))
+        if found:
+            if next_call := self._next_call():
+                raise BrokenCallError(reread=next_call)
+            key = found[0]["name"]
+            is_new = key != self._key and key not in self._members.values
+            if is_new and (key in self._declared or not self._declared):
+                if not self._grammar.unclosed_values:
+                    raise BrokenCallError
+                return True
+        self._scanner.position += len(opener)
+        self._add(opener)
+        return False
+
+    def _next_call(self) -> str:
+        """The end of the value so far, if it is this call's closer and then the start of another call."""
+        tool_format = self._attempt.format
+        closers = list(any_of(*tool_format.closers).whole.finditer(self._recent))
+        rest = self._recent[closers[-1].end() :].lstrip() if closers else ""
+        return rest if tool_format.openers.whole.match(rest) else ""
+
+    def _text(self) -> str:
+        text = "".join(self._pieces)
+        if self._grammar.xml:
+            return _decode_xml(text)
+        if self._grammar.trim == "white_space":
+            return text.strip()
+        return text.removesuffix("\n") if self._grammar.trim == "one_newline" else text
+
+    def _stays_text(self) -> bool:
+        if self._stated is None:
+            return self._schema.keeps_text
+        return self._stated in _STATED_STRING and (self._schema.keeps_text or "string" in self._schema.types)
+
+    def _typed(self, text: str) -> Any:
+        """The schema wins; a stated type picks within a union, or stands in for a missing schema."""
+        if self._stays_text():
+            return text
+        if self._stated is not None and self._stated not in _STATED_STRING:
+            try:
+                value = jsontext.loads(text)
+            except ValueError:
+                return self._schema.from_text(text)
+            if isinstance(value, str) or not self._schema.types:
+                return value
+        return self._schema.from_text(text)
+
+
+def _decode_xml(text: str) -> str:
+    pieces = []
+    if text.lstrip().startswith(_CDATA.open) and text.rstrip().endswith(_CDATA.close):
+        text = text.strip()
+    for position, section in enumerate(re.split(r"<!\[CDATA\[(.*?)\]\]>", text, flags=re.DOTALL)):
+        verbatim = position % 2
+        pieces.append(section if verbatim else _ENTITY.sub(lambda match: html.unescape(match[0]), section))
+    return "".join(pieces)

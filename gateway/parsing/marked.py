@@ -1,0 +1,113 @@
+"""The common layout of a turn: reasoning between two markers, then content with calls in it."""
+
+import re
+
+from gateway.events import Content, Reasoning
+from gateway.parsing.calls import read_calls
+from gateway.parsing.format import Start, ToolFormat
+from gateway.parsing.grammars.json_calls import ForcedJson
+from gateway.parsing.markers import any_of
+from gateway.parsing.reading import Reading
+from gateway.parsing.scanner import Steps
+
+_NEWLINES = re.compile(r"\n*")
+FORCED_JSON = ToolFormat(ForcedJson(), bare=("{", "[␣{"), runs_on=True)
+
+
+class MarkedTurn:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._scanner = reading.scanner
+        self._format = reading.reasoning
+        self._tools = reading.tools if reading.expected.tools else None
+        self._closers = self._format.closers  # of the span that is open
+        self._may_open = reading.start is Start.OUTSIDE or self._format.repeats
+        self._closer_due = False  # a call ended the reasoning, and the model may still close it
+
+    def read(self) -> Steps[None]:
+        self._reading.emit(Content, self._format.prefix)
+        inside = bool(self._format.spans) and (yield from self._lead())
+        while True:
+            if inside:
+                yield from self._read_reasoning()
+            inside = yield from self._read_content()
+            if not inside:
+                return
+
+    def _lead(self) -> Steps[bool]:
+        """Read a marker that leads the output. Returns whether reasoning follows."""
+        blank = yield from self._scanner.spaces()
+        marker = yield from self._scanner.peek(any_of(*self._format.openers, *self._format.closers))
+        if marker:
+            yield from self._cross(marker)
+            return marker in self._format.openers
+        if self._reading.start is Start.INSIDE:
+            self._reading.emit(Reasoning, blank.lstrip("\n"), hold_newlines=True)
+            return True
+        self._reading.emit(Content, blank)
+        return False
+
+    def _cross(self, marker: str) -> Steps[None]:
+        """Consume a reasoning marker, and the newlines on both sides of it."""
+        opened = [span for span in self._format.spans if marker in span.open]
+        self._closers = opened[0].close if opened else self._closers
+        self._may_open, self._closer_due = self._format.repeats, False
+        self._reading.reasoning_ended = not opened
+        self._reading.held_newlines = 0
+        self._scanner.accept()
+        yield from self._scanner.run(_NEWLINES)
+
+    def _read_reasoning(self) -> Steps[None]:
+        reading, reasoning = self._reading, self._format
+        ends = (*self._closers, *reasoning.answer.open)
+        call_openers: tuple[str, ...] = ()
+        if reasoning.tool_ends:
+            call_openers = tuple(reading.tools.openers.markers) if reading.tools else (reasoning.tool_ends,)
+        markers = any_of(*ends, *call_openers, *reasoning.noise)
+        while marker := (yield from reading.text_until(Reasoning, markers, hold_newlines=True)):
+            if marker in ends:
+                yield from self._cross(marker)
+                return
+            if marker in reasoning.noise:
+                self._scanner.accept()
+            elif not reading.tools or (yield from read_calls(reading, reading.tools, in_reasoning=True)):
+                reading.reasoning_ended = self._closer_due = True
+                self._may_open = reasoning.repeats
+                return
+
+    def _read_content(self) -> Steps[bool]:
+        """Returns True where reasoning opens, and False at the end of the output."""
+        reading, reasoning, tools = self._reading, self._format, self._tools
+        yield from self._bare_calls()
+        openers = reasoning.spans[0].open if self._may_open and reasoning.spans else ()
+        framing = (*reasoning.answer.open, *reasoning.answer.close, *reasoning.noise)
+        of_tools = (*tools.openers.markers, *tools.bare_after) if tools else ()
+        while True:
+            late_closers = self._closers if self._closer_due else ()
+            markers = any_of(*openers, *late_closers, *framing, *of_tools)
+            hold = bool(openers or late_closers)
+            marker = yield from reading.text_until(Content, markers, hold_newlines=hold)
+            if marker is None:
+                return False
+            if marker in openers or marker in late_closers:
+                yield from self._cross(marker)
+                if marker in openers:
+                    return True
+            elif tools and marker in tools.bare_after:
+                reading.emit(Content, self._scanner.accept())
+                yield from self._bare_calls()
+            elif tools and marker in of_tools:
+                yield from read_calls(reading, tools)
+            else:
+                self._scanner.accept()
+
+    def _bare_calls(self) -> Steps[None]:
+        expected = self._reading.expected
+        candidates = [FORCED_JSON] if expected.forced and expected.tools else []
+        if self._tools and self._tools.bare and not expected.json_answer:
+            candidates.append(self._tools)
+        for tool_format in candidates:
+            self._reading.emit(Content, (yield from self._scanner.spaces()))
+            if (yield from self._scanner.peek(any_of(*tool_format.bare))):
+                yield from read_calls(self._reading, tool_format)
+                return

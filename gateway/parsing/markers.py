@@ -1,0 +1,45 @@
+"""Sets of markers, searched so that a marker cut by the end of a chunk is noticed.
+
+A marker is literal text in which two characters stand for a bounded run: `␣` for optional white space,
+and `…` for characters other than white space and angle brackets. Bounded, so that what is held back is too.
+"""
+
+import re
+from functools import cache
+
+BLANKS = "␣"
+WILDCARD = "…"
+_RUNS = {BLANKS: r"\s{0,16}", WILDCARD: r"[^\s<>]{0,256}"}
+_NEVER = "(?!)"
+
+
+class Markers:
+    """In a match, `lastindex` numbers the marker; it is None when the text ends inside what may be one."""
+
+    def __init__(self, markers: tuple[str, ...]) -> None:
+        self.markers = sorted(set(markers), key=lambda marker: (-len(marker), marker))
+        whole = "|".join("".join(_atoms(marker)) + "()" for marker in self.markers) or _NEVER
+        begun = [_beginning(marker) for marker in self.markers if len(marker) > 1]
+        self.whole = re.compile(whole)
+        self.whole_or_begun = re.compile("|".join([*begun, whole]))
+        self.first_characters = "".join(sorted({marker[0] for marker in markers}))
+
+
+@cache
+def any_of(*markers: str) -> Markers:
+    return Markers(markers)
+
+
+def spelled(marker: str) -> str:
+    """The marker as a model normally writes it."""
+    return marker.replace(BLANKS, "").replace(WILDCARD, "")
+
+
+def _atoms(marker: str) -> list[str]:
+    return [_RUNS.get(character) or re.escape(character) for character in marker]
+
+
+def _beginning(marker: str) -> str:
+    """A pattern for any proper prefix of the marker at the end of the text."""
+    first, *middle, _ = _atoms(marker)
+    return first + "".join(f"(?:{atom}" for atom in middle) + ")?" * len(middle) + r"\Z"

@@ -1,0 +1,85 @@
+"""The state of one output while it is read: what is expected of it, and the events so far."""
+
+from dataclasses import dataclass, field
+
+from gateway.events import Content, Parsed, Reasoning
+from gateway.parsing.format import Options, ReasoningFormat, Start, ToolFormat
+from gateway.parsing.markers import Markers
+from gateway.parsing.scanner import Scanner, Steps
+from gateway.request import ChatRequest
+from gateway.toolset import Toolset
+
+TextKind = type[Reasoning] | type[Content]
+
+
+@dataclass(slots=True)
+class Expectation:
+    """What the request and its prompt say about the output."""
+
+    tools: Toolset = field(default_factory=Toolset)  # empty when no call is wanted
+    options: Options = field(default_factory=dict)
+    opening: str | None = None  # what the prompt already holds of this turn, if that is known
+    forced: bool = False  # a call is required, so a schema may have made the model write plain JSON
+    named_tool: str | None = None
+    json_answer: bool = False  # JSON that leads the content is the answer, not a call
+    reasoning_off: bool = False  # the backend took the reasoning out, or a constraint allows none
+    fragments: bool = False  # report arguments while they are written
+
+    @classmethod
+    def of(
+        cls, request: ChatRequest, offered: Toolset, options: Options, *, auto_tools: bool = True
+    ) -> "Expectation":
+        forced = request.forces_call
+        wants_calls = forced or (auto_tools and request.tool_choice != "none")
+        return cls(
+            offered if wants_calls else Toolset(),
+            options,
+            forced=forced,
+            named_tool=request.named_tool,
+            json_answer=request.wants_json_answer,
+            reasoning_off=request.constrains_answer and not forced,
+        )
+
+
+class Reading:
+    def __init__(
+        self, tools: ToolFormat | None, reasoning: ReasoningFormat, start: Start, expected: Expectation
+    ) -> None:
+        self.tools = tools
+        self.reasoning = reasoning
+        self.start = start
+        self.expected = expected
+        self.scanner = Scanner()
+        self.events: list[Parsed] = []
+        self.cut = False  # the output ended at the length limit
+        self.reasoning_ended = False
+        # Set while plain text is being read, so that the engine can pass such text by the grammar.
+        self.resting: tuple[TextKind, Markers] | None = None
+        self.held_newlines = 0
+        self._newline_kind: TextKind = Content
+
+    def emit(self, kind: TextKind, text: str, *, hold_newlines: bool = False) -> None:
+        """With `hold_newlines`, final newlines wait: they are framing if a reasoning marker follows."""
+        body = text.rstrip("\n") if hold_newlines else text
+        if body:
+            self.release_newlines()
+            self.events.append(kind(body))
+        if len(body) < len(text):
+            self.held_newlines += len(text) - len(body)
+            self._newline_kind = kind
+
+    def release_newlines(self) -> None:
+        if self.held_newlines:
+            self.events.append(self._newline_kind("\n" * self.held_newlines))
+            self.held_newlines = 0
+
+    def text_until(
+        self, kind: TextKind, markers: Markers, *, hold_newlines: bool = False
+    ) -> Steps[str | None]:
+        """Emit text as it comes, and stop before the next marker."""
+        self.resting = kind, markers
+        marker = yield from self.scanner.seek(
+            markers, lambda text: self.emit(kind, text, hold_newlines=hold_newlines)
+        )
+        self.resting = None
+        return marker

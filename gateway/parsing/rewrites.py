@@ -1,0 +1,74 @@
+"""The two formats whose text is changed after it is parsed."""
+
+from gateway.events import CallEnd, Content, Parsed, Reasoning
+from gateway.parsing.format import Options
+from gateway.parsing.markers import any_of
+from gateway.parsing.reading import TextKind
+from gateway.parsing.scanner import Scanner, Sink, Steps, Transducer
+
+_ESCAPED_NEWLINES = ("\\r\\n", "\\n", "\\r")
+# Code and mathematics keep their backslashes. An inline span that is never closed ends with its line.
+_VERBATIM_SPANS = {
+    "```": ("```",),
+    "`": ("`", "\n"),
+    "$$": ("$$",),
+    "$": ("$", "\n"),
+    "\\(": ("\\)",),
+    "\\[": ("\\]",),
+}
+
+
+class UnescapeNewlines:
+    """MiniCPM-V writes line breaks in prose as a backslash and a letter."""
+
+    def __init__(self, _: Options) -> None:
+        self._by_kind: dict[TextKind, Transducer] = {
+            Reasoning: Transducer(_unescape),
+            Content: Transducer(_unescape),
+        }
+
+    def feed(self, events: list[Parsed]) -> list[Parsed]:
+        rewritten: list[Parsed] = []
+        for event in events:
+            if not isinstance(event, Reasoning | Content):
+                rewritten.append(event)
+            elif text := self._by_kind[type(event)].feed(event.text):
+                rewritten.append(type(event)(text))
+        return rewritten
+
+    def finish(self) -> list[Parsed]:
+        return [kind(text) for kind, rest in self._by_kind.items() if (text := rest.finish())]
+
+
+def _unescape(scanner: Scanner, write: Sink) -> Steps[None]:
+    markers = any_of("\\\\", *_ESCAPED_NEWLINES, *_VERBATIM_SPANS)
+    while marker := (yield from scanner.seek(markers, write)):
+        scanner.accept()
+        write("\n" if marker in _ESCAPED_NEWLINES else marker)
+        if marker in _VERBATIM_SPANS:
+            yield from scanner.seek(any_of(*_VERBATIM_SPANS[marker]), write)
+            write(scanner.accept())
+
+
+class ReasoningAsContent:
+    """Repeats the reasoning as the content of a turn that would otherwise have none."""
+
+    def __init__(self) -> None:
+        self._reasoning: list[str] = []
+        self._answered = False
+
+    def feed(self, events: list[Parsed]) -> list[Parsed]:
+        for event in events:
+            if isinstance(event, Reasoning):
+                self._reasoning.append(event.text)
+            elif isinstance(event, CallEnd) or (isinstance(event, Content) and event.text.strip()):
+                self._answered = True
+        return events
+
+    def finish(self) -> list[Parsed]:
+        return [Content("".join(self._reasoning))] if self._reasoning and not self._answered else []
+
+
+def reasoning_as_content(options: Options) -> ReasoningAsContent | None:
+    wanted = options.get("force_nonempty_content") is True or options.get("enable_thinking") is False
+    return ReasoningAsContent() if wanted else None

@@ -1,0 +1,146 @@
+"""A cursor over text that is still arriving.
+
+Grammars are generators that read from a scanner, and `yield` only to wait for more text. No method here
+answers until more text could no longer change its answer. That is why splits never matter to a grammar.
+"""
+
+import re
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+from gateway.parsing.markers import Markers
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+Sink = Callable[[str], object]
+
+MAX_LOOKAHEAD = 256  # characters in a name, key or header
+_SPACES = re.compile(r"\s*")
+
+
+class Scanner:
+    def __init__(self) -> None:
+        self.text = ""
+        self.position = 0
+        self.closed = False  # no more text will come
+        self.ran_out = False  # the last question might have had another answer, had the text gone on
+        self.matched = ""  # the marker last found, as it was written
+        self._recording: list[str] | None = None
+        self._recorded_to = 0
+
+    def add(self, text: str) -> None:
+        if self._recording is not None:
+            self._recording.append(self.text[self._recorded_to : self.position])
+        self.text = self.text[self.position :] + text
+        self.position = self._recorded_to = 0
+
+    @property
+    def drained(self) -> bool:
+        return self.position == len(self.text)
+
+    def start_recording(self) -> None:
+        self._recording, self._recorded_to = [], self.position
+
+    def stop_recording(self) -> str:
+        """All that was consumed since recording started."""
+        if self._recording is None:
+            return ""
+        recorded = "".join(self._recording) + self.text[self._recorded_to : self.position]
+        self._recording = None
+        return recorded
+
+    def push_back(self, text: str) -> None:
+        """Read `text` again. Not while recording."""
+        self.text, self.position = text + self.text[self.position :], 0
+
+    def accept(self, before: str = "") -> str:
+        """Consume the marker last found, and the text that `look` saw before it."""
+        self.position += len(before) + len(self.matched)
+        return self.matched
+
+    def peek(self, markers: Markers) -> Steps[str | None]:
+        """The marker that comes next, if one does."""
+        while True:
+            match = markers.whole_or_begun.match(self.text, self.position)
+            self.ran_out = match.lastindex is None if match else self.position == len(self.text)
+            if not self.ran_out:
+                return self._found(markers, match)
+            if self.closed:
+                return self._found(markers, markers.whole.match(self.text, self.position))
+            yield
+
+    def take(self, markers: Markers) -> Steps[str | None]:
+        marker = yield from self.peek(markers)
+        self.position += len(self.matched)
+        return marker
+
+    def seek(self, markers: Markers, sink: Sink) -> Steps[str | None]:
+        """Hand text to `sink` as it comes, and stop before the next marker. None at the end of the text."""
+        while True:
+            pattern = markers.whole if self.closed else markers.whole_or_begun
+            match = pattern.search(self.text, self.position)
+            start, end = self.position, match.start() if match else len(self.text)
+            if end > start:
+                self.position = end
+                sink(self.text[start:end])
+            if self.closed or (match and match.lastindex):
+                self.ran_out = match is None
+                return self._found(markers, match)
+            yield
+
+    def look(self, markers: Markers, skip: int = 0) -> Steps[tuple[str, str | None]]:
+        """The text before the next marker, and that marker if it is near. Consumes nothing."""
+        while True:
+            start = self.position + skip
+            limit = start + MAX_LOOKAHEAD
+            pattern = markers.whole if self.closed else markers.whole_or_begun
+            match = pattern.search(self.text, start, limit + 2 * MAX_LOOKAHEAD)
+            end = match.start() if match else len(self.text)
+            self.ran_out = match is None and end <= limit
+            if end > limit:
+                return self.text[start:limit], self._found(markers, None)
+            if self.closed or (match and match.lastindex):
+                return self.text[start:end], self._found(markers, match)
+            yield
+
+    def run(self, characters: re.Pattern[str]) -> Steps[str]:
+        """Consume a run of characters; the pattern is one character class and a star."""
+        pieces = []
+        while True:
+            if match := characters.match(self.text, self.position):
+                pieces.append(match.group())
+                self.position = match.end()
+            self.ran_out = self.position == len(self.text)
+            if self.closed or not self.ran_out:
+                return "".join(pieces)
+            yield
+
+    def spaces(self) -> Steps[str]:
+        return self.run(_SPACES)
+
+    def _found(self, markers: Markers, match: re.Match[str] | None) -> str | None:
+        if match is None or match.lastindex is None:
+            self.matched = ""
+            return None
+        self.matched = match.group()
+        return markers.markers[match.lastindex - 1]
+
+
+class Transducer:
+    """Runs a generator that rewrites text, as a plain object: text in, text out."""
+
+    def __init__(self, rewrite: Callable[[Scanner, Sink], Steps[None]]) -> None:
+        self._scanner = Scanner()
+        self._written: list[str] = []
+        self._steps = rewrite(self._scanner, self._written.append)
+
+    def feed(self, text: str) -> str:
+        self._scanner.add(text)
+        next(self._steps, None)
+        written = "".join(self._written)
+        self._written.clear()
+        return written
+
+    def finish(self) -> str:
+        self._scanner.closed = True
+        return self.feed("")
