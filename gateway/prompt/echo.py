@@ -1,0 +1,58 @@
+"""Reads the token ids that a client sends back on its last assistant message."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.errors import bad_request
+from gateway.jsontext import Json
+
+PREFIX_OUTCOMES = frozenset(
+    {
+        "kept",
+        "none",  # no ids were sent back
+        "not_last",  # only an earlier assistant message has them
+        "incomplete",  # one of the two lists is missing
+        "turn_ended",  # a turn is to be continued, but its ids end it
+        "no_seam",  # the template does not show where the turn ends
+    }
+)
+_FIELDS = ("prompt_token_ids", "generation_token_ids")
+
+
+@dataclass(frozen=True, slots=True)
+class Echo:
+    """All up to the end of the assistant message at `position`, as the model saw and wrote it."""
+
+    position: int
+    prompt_ids: list[int]
+    sampled_ids: list[int] | None  # None if they are at the end of `prompt_ids`
+
+
+def last_assistant(messages: list[Json]) -> int | None:
+    return next((n for n in reversed(range(len(messages))) if messages[n]["role"] == "assistant"), None)
+
+
+def read_echo(messages: list[Json], vocab_size: int) -> Echo | str:
+    """The ids, or the outcome that says why there are none. Raises a 400 for what is not an id."""
+    position = last_assistant(messages)
+    if position is None:
+        return "none"
+    prompt_ids, sampled_ids = (messages[position].get(field) for field in _FIELDS)
+    if prompt_ids is None and sampled_ids is None:
+        earlier = (message for message in messages[:position] if message["role"] == "assistant")
+        return "not_last" if any("generation_token_ids" in message for message in earlier) else "none"
+    for field, ids in zip(_FIELDS, (prompt_ids, sampled_ids), strict=True):
+        if ids is not None:
+            check_ids(ids, vocab_size, f"messages.{position}.{field}")
+    if not prompt_ids or sampled_ids is None:
+        return "incomplete"
+    return Echo(position, prompt_ids, sampled_ids)
+
+
+def check_ids(ids: Any, vocab_size: int, param: str) -> None:
+    if not isinstance(ids, list) or not set(map(type, ids)) <= {int}:
+        raise bad_request(param, "must be a list of integers", code="invalid_token_ids")
+    distinct = set(ids)
+    if distinct and (min(distinct) < 0 or max(distinct) >= vocab_size):
+        problem = f"has an id outside the vocabulary, whose ids run from 0 to {vocab_size - 1}"
+        raise bad_request(param, problem, code="invalid_token_ids")
