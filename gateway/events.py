@@ -57,6 +57,11 @@ class Call:
     arguments: str
     extra: Json = field(default_factory=dict)
 
+    def as_json(self) -> Json:
+        """As it stands in a chat message."""
+        function = {"name": self.name, "arguments": self.arguments}
+        return {"id": self.id, "type": "function", "function": function, **self.extra}
+
 
 @dataclass(slots=True)
 class Extra:
@@ -64,6 +69,28 @@ class Extra:
 
     level: Literal["reply", "choice", "message"]
     fields: Json
+
+    def merge_into(self, earlier: Json) -> None:
+        """As a client adds up a stream: within a choice lists grow, and so do the arguments of a call."""
+        if self.level == "reply":
+            earlier.update(self.fields)
+        else:
+            _merge(earlier, self.fields)
+
+
+def _merge(earlier: Json, fields: Json) -> None:
+    for key, value in fields.items():
+        before = earlier.get(key)
+        if isinstance(value, dict):
+            earlier[key] = before if isinstance(before, dict) else {}
+            _merge(earlier[key], value)
+        elif isinstance(value, list):
+            earlier[key] = before if isinstance(before, list) else []
+            earlier[key] += value
+        elif key == "arguments" and isinstance(before, str) and isinstance(value, str):
+            earlier[key] = before + value
+        elif value is not None or before is None:
+            earlier[key] = value
 
 
 @dataclass(slots=True)

@@ -125,6 +125,8 @@ class _History:
             message = message | {"content": self._content(message.get("content"), position)}
         if role == "assistant":
             return self._assistant(message, position)
+        if role == "function":  # from before tools had ids
+            return self._result(message | {"role": "tool"}, position)
         if role == "tool":
             return self._result(message, position)
         return message
@@ -151,6 +153,8 @@ class _History:
         if reasoning:
             message["reasoning"] = reasoning
         calls = message.pop("tool_calls", [])
+        if (legacy_call := message.pop("function_call", None)) and not calls:
+            calls = [{"function": legacy_call}]
         if not isinstance(calls, list):
             raise bad_request(f"messages.{position}.tool_calls", "must be a list")
         if calls:

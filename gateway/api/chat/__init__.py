@@ -1,0 +1,22 @@
+"""Chat Completions."""
+
+from typing import Any
+
+from gateway.api.chat.legacy import LegacyFunctions, modernized
+from gateway.api.chat.stream import ChatStream
+from gateway.api.chat.whole import ChatWhole
+from gateway.api.wire import Encoder
+from gateway.errors import bad_request
+from gateway.request import ChatRequest
+
+
+def decode(body: Any) -> tuple[ChatRequest, Encoder]:
+    request = ChatRequest.read(body)
+    if not request.messages:
+        raise bad_request("messages", "must be a list of at least one message")
+    legacy = bool(body.get("functions")) and not request.tools
+    if "functions" in body or "function_call" in body:
+        request = ChatRequest.read(modernized(body))
+    include_usage = bool(request.stream_options and request.stream_options.get("include_usage"))
+    encoder: Encoder = ChatStream(include_usage=include_usage) if request.stream else ChatWhole()
+    return request, LegacyFunctions(encoder) if legacy else encoder

@@ -1,0 +1,55 @@
+"""The older `functions` and `function_call` fields. They become tools, so that the guard sees them."""
+
+from gateway.api.wire import Encoder
+from gateway.errors import ApiError, bad_request
+from gateway.events import Call, CallArguments, CallStart, Extra, Finish, Released
+from gateway.jsontext import Json
+
+
+def modernized(body: Json) -> Json:
+    body = dict(body)
+    functions, choice = body.pop("functions", None), body.pop("function_call", None)
+    if not functions or body.get("tools"):
+        return body
+    if not isinstance(functions, list):
+        raise bad_request("functions", "must be a list")
+    body["tools"] = [{"type": "function", "function": function} for function in functions]
+    body["parallel_tool_calls"] = False  # the old reply has room for one call
+    if choice is not None:
+        body["tool_choice"] = {"type": "function", "function": choice} if isinstance(choice, dict) else choice
+    return body
+
+
+class LegacyFunctions:
+    """Wraps a chat encoder, and writes the call as `function_call`."""
+
+    def __init__(self, inner: Encoder) -> None:
+        self._inner = inner
+
+    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
+        self._inner.open(head, reasoning_fields)
+
+    def write(self, index: int, events: list[Released]) -> bytes:
+        return self._inner.write(index, [_as_legacy(event) for event in events])
+
+    def close(self, usage: Json | None) -> bytes:
+        return self._inner.close(usage)
+
+    def fail(self, error: ApiError) -> bytes:
+        return self._inner.fail(error)
+
+    def keepalive(self) -> bytes:
+        return self._inner.keepalive()
+
+
+def _as_legacy(event: Released) -> Released:
+    match event:
+        case Call():
+            return Extra("message", {"function_call": {"name": event.name, "arguments": event.arguments}})
+        case CallStart():
+            return Extra("message", {"function_call": {"name": event.name, "arguments": ""}})
+        case CallArguments():
+            return Extra("message", {"function_call": {"arguments": event.text}})
+        case Finish(reason="tool_calls"):
+            return Finish("function_call", event.changes)
+    return event

@@ -1,0 +1,87 @@
+"""A streamed chat reply. Each choice has its role once, and calls numbered from 0 with no gap."""
+
+from gateway import jsontext
+from gateway.api.wire import event as sse_event
+from gateway.errors import ApiError
+from gateway.events import Call, CallArguments, CallStart, Content, Extra, Finish, Reasoning, Released
+from gateway.jsontext import Json
+
+_DONE = sse_event(b"[DONE]")
+_AFTER_TEXT = b'},"finish_reason":null}]}\n\n'
+
+
+class ChatStream:
+    def __init__(self, *, include_usage: bool) -> None:
+        self._include_usage = include_usage
+        self._head: Json = {}
+        self._reasoning_fields: tuple[str, ...] = ()
+        self._calls: dict[int, int] = {}  # how many each begun choice has had
+        self._changes: list[Json] = []
+        # Nearly every chunk is one piece of text, so all that goes before the text is built once.
+        self._before_text: dict[tuple[int, type], bytes] = {}
+
+    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
+        self._head = head | {"object": "chat.completion.chunk"}
+        self._reasoning_fields = reasoning_fields
+
+    def write(self, index: int, events: list[Released]) -> bytes:
+        if len(events) == 1 and (before := self._before_text.get((index, type(events[0])))):
+            return before + jsontext.dumps(events[0].text) + _AFTER_TEXT  # type: ignore[union-attr]
+        is_first = index not in self._calls
+        if is_first:
+            self._begin(index)
+        elif not events:
+            return b""
+        chunks = [self._chunk(index, event) for event in events if not isinstance(event, Extra)]
+        chunks = chunks or [self._chunk(index, None)]
+        if is_first:
+            chunks[0]["choices"][0]["delta"]["role"] = "assistant"
+        for extra in (event for event in events if isinstance(event, Extra)):
+            chunk = chunks[0] if is_first and extra.level == "reply" else chunks[-1]
+            choice = chunk["choices"][0]
+            extra.merge_into({"reply": chunk, "choice": choice, "message": choice["delta"]}[extra.level])
+        return b"".join(sse_event(jsontext.dumps(chunk)) for chunk in chunks)
+
+    def close(self, usage: Json | None) -> bytes:
+        if not self._include_usage or usage is None:
+            return _DONE
+        return (
+            sse_event(jsontext.dumps(self._head | {"choices": [], "usage": usage} | self._notice())) + _DONE
+        )
+
+    def fail(self, error: ApiError) -> bytes:
+        return sse_event(jsontext.dumps(error.body())) + _DONE
+
+    def keepalive(self) -> bytes:
+        return b": keep-alive\n\n"
+
+    def _begin(self, index: int) -> None:
+        self._calls[index] = 0
+        before = b'data: %s,"choices":[{"index":%d,"delta":{' % (jsontext.dumps(self._head)[:-1], index)
+        self._before_text[index, Content] = before + b'"content":'
+        if len(self._reasoning_fields) == 1:
+            self._before_text[index, Reasoning] = before + jsontext.dumps(self._reasoning_fields[0]) + b":"
+
+    def _chunk(self, index: int, event: Released | None) -> Json:
+        choice = {"index": index, "delta": self._delta(index, event), "finish_reason": None}
+        if not isinstance(event, Finish):
+            return self._head | {"choices": [choice]}
+        self._changes += [change | {"choice": index} for change in event.changes]
+        return self._head | {"choices": [choice | {"finish_reason": event.reason}]} | self._notice()
+
+    def _delta(self, index: int, event: Released | None) -> Json:
+        if isinstance(event, Content):
+            return {"content": event.text}
+        if isinstance(event, Reasoning):
+            return dict.fromkeys(self._reasoning_fields, event.text)
+        if isinstance(event, CallArguments):
+            return {"tool_calls": [{"index": self._calls[index] - 1, "function": {"arguments": event.text}}]}
+        if isinstance(event, CallStart):
+            event = Call(event.id or "", event.name, "")
+        if isinstance(event, Call):
+            self._calls[index] += 1
+            return {"tool_calls": [{"index": self._calls[index] - 1, **event.as_json()}]}
+        return {}
+
+    def _notice(self) -> Json:
+        return {"turngate": {"decisions": list(self._changes)}} if self._changes else {}

@@ -1,0 +1,86 @@
+"""A whole chat reply: the events of a stream, folded."""
+
+from dataclasses import dataclass, field
+
+from gateway import jsontext
+from gateway.errors import ApiError
+from gateway.events import Call, CallArguments, CallStart, Content, Extra, Finish, Reasoning, Released
+from gateway.jsontext import Json
+
+
+@dataclass(slots=True)
+class _Folded:
+    reasoning: list[str] = field(default_factory=list)
+    content: list[str] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
+    finish_reason: str | None = None
+    choice_fields: Json = field(default_factory=dict)
+    message_fields: Json = field(default_factory=dict)
+
+
+class ChatWhole:
+    def __init__(self) -> None:
+        self._reply: Json = {}
+        self._reasoning_fields: tuple[str, ...] = ()
+        self._choices: dict[int, _Folded] = {}
+        self._changes: list[Json] = []
+
+    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
+        self._reply = head | {"object": "chat.completion"}
+        self._reasoning_fields = reasoning_fields
+
+    def write(self, index: int, events: list[Released]) -> bytes:
+        choice = self._choices.get(index) or self._choices.setdefault(index, _Folded())
+        for event in events:
+            if isinstance(event, Content):
+                choice.content.append(event.text)
+            elif isinstance(event, Reasoning):
+                choice.reasoning.append(event.text)
+            elif isinstance(event, Finish):
+                choice.finish_reason = event.reason
+                self._changes += [change | {"choice": index} for change in event.changes]
+            elif isinstance(event, Call):
+                choice.calls.append(event.as_json())
+            elif isinstance(event, Extra):
+                levels = {
+                    "reply": self._reply,
+                    "choice": choice.choice_fields,
+                    "message": choice.message_fields,
+                }
+                event.merge_into(levels[event.level])
+            elif isinstance(event, CallStart):
+                choice.calls.append(Call(event.id or "", event.name, "").as_json())
+            elif isinstance(event, CallArguments):
+                choice.calls[-1]["function"]["arguments"] += event.text
+        return b""
+
+    def reply(self, usage: Json | None) -> Json:
+        reply = self._reply | {"choices": [self._choice(index) for index in sorted(self._choices)]}
+        if usage is not None:
+            reply["usage"] = usage
+        if self._changes:
+            reply["turngate"] = {"decisions": self._changes}
+        return reply
+
+    def close(self, usage: Json | None) -> bytes:
+        return jsontext.dumps(self.reply(usage))
+
+    def fail(self, error: ApiError) -> bytes:
+        return jsontext.dumps(error.body())
+
+    def keepalive(self) -> bytes:
+        return b""
+
+    def _choice(self, index: int) -> Json:
+        folded = self._choices[index]
+        message = {"role": "assistant", "content": "".join(folded.content) if folded.content else None}
+        if folded.reasoning:
+            message |= dict.fromkeys(self._reasoning_fields, "".join(folded.reasoning))
+        calls = {"tool_calls": folded.calls} if folded.calls else {}
+        return {
+            "index": index,
+            "message": message | calls | folded.message_fields,
+            "logprobs": None,
+            "finish_reason": folded.finish_reason,
+            **folded.choice_fields,
+        }

@@ -1,0 +1,34 @@
+"""Ids for delivered calls: unique in their reply, and in the shape that the model's template needs."""
+
+import random
+import re
+import string
+
+from gateway.parsing.format import IdShape
+
+_NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
+_WRITTEN_ID = re.compile(r"[\w.:-]{1,256}")
+
+
+class CallIds:
+    def __init__(self, shape: IdShape, earlier_calls: int) -> None:
+        self._shape = shape
+        self._earlier_calls = earlier_calls
+        self._used: set[str] = set()
+
+    def assign(self, name: str, written: str | None) -> str:
+        fits = _NINE_CHARACTERS if self._shape == "nine_characters" else _WRITTEN_ID
+        call_id = written if written and fits.fullmatch(written) else None
+        number = self._earlier_calls + len(self._used)
+        while call_id is None or call_id in self._used:
+            call_id = self._make(name, number)
+            number += 1
+        self._used.add(call_id)
+        return call_id
+
+    def _make(self, name: str, number: int) -> str:
+        if self._shape == "kimi":
+            return f"functions.{name}:{number}"
+        if self._shape == "nine_characters":
+            return "".join(random.choices(string.ascii_letters + string.digits, k=9))
+        return f"call_{random.getrandbits(96):024x}"

@@ -1,0 +1,104 @@
+"""Calls that a backend has parsed itself, turned into the events that our own parser gives."""
+
+from dataclasses import dataclass, field
+
+from gateway import jsontext
+from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Parsed
+from gateway.jsontext import Json
+from gateway.parsing.attempt import BrokenCallError
+from gateway.parsing.grammars.json_calls import as_arguments
+from gateway.toolset import Toolset
+
+_OWN_FIELDS = frozenset({"index", "id", "type", "function"})
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str | None = None
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+    extra: Json = field(default_factory=dict)
+    reported: int | None = None  # how many fragments have gone out; None before the start has
+
+    def arguments(self) -> Json | None:
+        text = "".join(self.fragments).strip()
+        try:
+            return as_arguments(jsontext.loads(text) if text else None)
+        except (ValueError, BrokenCallError):
+            return None
+
+
+class BackendCalls:
+    """With `live`, one call at a time is reported while it is written."""
+
+    def __init__(self, tools: Toolset, *, live: bool) -> None:
+        self._tools = tools
+        self._live = live
+        self._calls: list[_Call] = []
+        self._by_index: dict[int | None, _Call] = {}
+        self._ended = 0
+        self._seen_when_checked = 0
+
+    def add(self, deltas: list[Json]) -> list[Parsed]:
+        for delta in deltas:
+            self._merge(delta)
+        if not self._live:
+            return []
+        events: list[Parsed] = []
+        # A backend may interleave calls, so the next one's start ends this one only if it is whole.
+        if len(self._calls) > self._seen_when_checked:
+            self._seen_when_checked = len(self._calls)
+            while self._ended < len(self._calls) - 1 and self._is_whole(self._calls[self._ended]):
+                events += self._end(cut=False)
+        current = self._calls[self._ended]
+        return events + self._report(current) if current.name and current.fragments else events
+
+    def finish(self, *, cut: bool) -> list[Parsed]:
+        """A backend closes the JSON of a cut call, so after a cut its last call is never trusted."""
+        events: list[Parsed] = []
+        while self._ended < len(self._calls):
+            events += self._end(cut=cut and self._ended == len(self._calls) - 1)
+        return events
+
+    def raw_text(self, *, cut: bool) -> str:
+        """What there is of the malformed calls. A cut one was rewritten by the backend, and is left out."""
+        calls = self._calls[:-1] if cut else self._calls
+        broken = [call for call in calls if not call.name or call.arguments() is None]
+        return "\n".join(f"{call.name}({''.join(call.fragments)})" for call in broken)
+
+    def _merge(self, delta: Json) -> None:
+        function, call_id = delta.get("function") or {}, delta.get("id")
+        name, arguments = function.get("name") or "", function.get("arguments")
+        call = self._by_index.get(delta.get("index"))
+        # Some servers give every call the same index, or none.
+        if call is None or (name and call.name and call_id and call.id and call_id != call.id):
+            call = self._by_index[delta.get("index")] = _Call()
+            self._calls.append(call)
+        call.id = call.id or call_id
+        if name != call.name:
+            call.name += name
+        if arguments not in (None, ""):
+            call.fragments.append(
+                arguments if isinstance(arguments, str) else jsontext.dumps_arguments(arguments)
+            )
+        call.extra |= {
+            key: value for key, value in delta.items() if key not in _OWN_FIELDS and value is not None
+        }
+
+    def _is_whole(self, call: _Call) -> bool:
+        return bool(call.fragments) and call.arguments() is not None
+
+    def _report(self, call: _Call) -> list[Parsed]:
+        events: list[Parsed] = [CallStart(call.name, call.id)] if call.reported is None else []
+        if self._live:
+            events += [CallArguments(text) for text in call.fragments[call.reported :]]
+        call.reported = len(call.fragments)
+        return events
+
+    def _end(self, *, cut: bool) -> list[Parsed]:
+        call = self._calls[self._ended]
+        self._ended += 1
+        arguments = call.arguments()
+        if cut or arguments is None or not call.name:
+            return [CallBroken(call.name or None, "cut" if cut else "malformed")]
+        return [*self._report(call), CallEnd(self._tools.typed(call.name, arguments), call.extra)]
