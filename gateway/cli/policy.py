@@ -1,0 +1,122 @@
+"""`turngate policy`: try a policy before it is enforced."""
+
+import json
+from pathlib import Path
+
+import click
+
+from gateway import jsontext
+from gateway.errors import ApiError, SetupError
+from gateway.files.conversations import read_conversations
+from gateway.files.policies import load_policy
+from gateway.guard import trial
+from gateway.guard.document import Document
+from gateway.guard.policy import Policy
+from gateway.jsontext import Json
+from gateway.request import ChatRequest
+
+
+@click.group()
+def command() -> None:
+    """Test a policy, or try it on recorded conversations. POLICY is a shipped policy's name, or a file."""
+
+
+@command.command("test")
+@click.argument("names", metavar="POLICY...", nargs=-1, required=True)
+def run_examples(names: tuple[str, ...]) -> None:
+    """Run the examples of each policy. Exits with 1 if one fails."""
+    all_passed = True
+    for policy in [load_policy(name) for name in names]:
+        passed = 0
+        for example in policy.examples:
+            differences = trial.check_example(policy, example)
+            passed += not differences
+            if differences:
+                _print(f"FAILED {policy.name}: {example.name}", *(f"  {line}" for line in differences))
+        all_passed &= passed == len(policy.examples)
+        _print(f"{policy.name}: {passed} of {len(policy.examples)} examples passed")
+        shown = {rule for example in policy.examples for rule in example.expect.rules}
+        if untested := [rule.name for rule in policy.rules if rule.name not in shown]:
+            _print(f"  no example for: {', '.join(untested)}")
+    if not all_passed:
+        raise SystemExit(1)
+
+
+@command.command()
+@click.argument("name", metavar="POLICY")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with each turn's calls and arguments.")
+def replay(name: str, file: Path, as_json: bool) -> None:
+    """Show, by rule, which recorded turns the policy would have changed.
+
+    FILE holds conversations of OpenAI messages, as JSON or JSON Lines.
+    """
+    report = _replay(load_policy(name), file)
+    if as_json:
+        _print(json.dumps(report, indent=2, ensure_ascii=False))
+        return
+    for rule, turns in report["rules"].items():
+        _print(f"{rule}: {_count(len(turns), 'turn')}")
+        for turn in turns:
+            failed = " (the condition failed)" if turn["failed"] else ""
+            subject = " ".join([turn["action"], ", ".join(turn["tools"])]).strip()
+            _print(f"  {turn['conversation']}, message {turn['message']}: {subject}{failed}")
+    conversations = _count(report["conversations"], "conversation")
+    _print(f"{report['changed']} of {_count(report['turns'], 'turn')} in {conversations} would change.")
+    if report["without_tools"]:
+        lacking = _count(report["without_tools"], "conversation")
+        _print(f"In {lacking} without `tools`, every call counted as offered and valid.")
+
+
+@command.command()
+def schema() -> None:
+    """Print the JSON Schema of policy files, for editors."""
+    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    _print(json.dumps(draft | Document.model_json_schema(), indent=2))
+
+
+def _replay(policy: Policy, file: Path) -> Json:
+    conversations = read_conversations(file)
+    rules: dict[str, list[Json]] = {rule.name: [] for rule in policy.rules}
+    turns = changed = 0
+    for label, body in conversations:
+        try:
+            outcomes = list(trial.replay(policy, ChatRequest.read(body)))
+        except ApiError as error:
+            raise SetupError(f"{file}: {label}: {error}") from None
+        for index, outcome in outcomes:
+            turns += 1
+            changed += any(decision.enforced for decision in outcome.decisions)
+            for rule in {decision.rule for decision in outcome.decisions}:
+                rules[rule].append({"conversation": label, "message": index} | _describe(outcome, rule))
+    return {
+        "policy": policy.name,
+        "conversations": len(conversations),
+        "without_tools": sum("tools" not in body for _, body in conversations),
+        "turns": turns,
+        "changed": changed,
+        "rules": rules,
+    }
+
+
+def _describe(outcome: trial.Outcome, rule: str) -> Json:
+    decisions = [decision for decision in outcome.decisions if decision.rule == rule]
+    delivered = set(outcome.verdict.delivered)
+    return {
+        "action": decisions[0].action,
+        "tools": [decision.tool for decision in decisions if decision.tool],
+        "failed": any(decision.failed for decision in decisions),
+        "content": outcome.content,
+        "calls": [
+            {"name": call.name, "args": call.arguments, "delivered": index in delivered}
+            for index, call in enumerate(outcome.calls)
+        ],
+    }
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _print(*lines: str) -> None:
+    click.echo(jsontext.well_formed("\n".join(lines)))

@@ -1,0 +1,78 @@
+"""What policy costs. Run from the project's root: `python -m tests.benchmarks.policy`.
+
+Each figure is the best CPU time of several rounds, and includes building the request's judge. The ratio
+is to decoding that request's JSON once, in the same run.
+"""
+
+import json
+import time
+from collections import Counter
+
+from gateway.files.policies import load_policy
+from gateway.guard.judge import Judge, Proposed
+from gateway.prompt.clean import clean
+from gateway.request import ChatRequest
+from gateway.toolset import Toolset
+from tests.support.policy import past, policy_of
+
+ON_ARGUMENTS = 'args.amount > {n}000 || args.note.contains("word{n}")'
+ON_NAMES = 'history.exists(c, c.name == "locked_{n}")'
+ON_ONE_TOOL = 'history.exists(c, c.name == "tool_7" && c.result.total > {n}000)'
+ON_ALL_RESULTS = "history.exists(c, c.result.total > {n}000)"
+MIXES = {
+    "50 rules on arguments": {ON_ARGUMENTS: 50},
+    "40 on arguments, 5 on earlier names, 5 on one tool's results": {
+        ON_ARGUMENTS: 40,
+        ON_NAMES: 5,
+        ON_ONE_TOOL: 5,
+    },
+    "50 that each scan all earlier names": {ON_NAMES: 50},
+    "49 on arguments, 1 on all 200 results": {ON_ARGUMENTS: 49, ON_ALL_RESULTS: 1},
+}
+RESULT = {"total": 5, "items": [{"id": f"item-{n}", "price": 9.5, "tags": ["a", "b"]} for n in range(5)]}
+SCHEMA = {"properties": {"amount": {"type": "integer"}, "note": {"type": "string"}}, "required": ["amount"]}
+PROSE = "The quick brown fox asks for a refund of 25 dollars, since the flight had left already. " * 50
+
+
+def microseconds(work, repeats=10, rounds=30):
+    best = float("inf")
+    for _ in range(rounds):
+        start = time.process_time()
+        for _ in range(repeats):
+            work()
+        best = min(best, time.process_time() - start)
+    return best / repeats * 1e6
+
+
+def main():
+    messages = [each for n in range(200) for each in past(f"tool_{n % 20}", {"id": n}, RESULT, f"call_{n}")]
+    conversation = clean(ChatRequest(messages=messages, tools=[{"name": "refund", "parameters": SCHEMA}]))
+    tools, calls = Toolset(conversation.tools), [Proposed("refund", {"amount": 20, "note": "late"})]
+    body = json.dumps(messages)
+    baseline = microseconds(lambda: json.loads(body))
+
+    def judge(policy):
+        verdict = Judge([policy], conversation, tools, "m").decide(calls, retries=Counter())
+        assert verdict.delivered == [0]
+
+    policies = {name: load_policy(name) for name in ("airline", "strict-tools", "secrets")}
+    for label, mix in MIXES.items():
+        rules = [{"when": text.format(n=n + 1)} for text, count in mix.items() for n in range(count)]
+        policies[label] = policy_of(*rules)
+    print(f"One call, after 200 earlier ones. Decoding the request takes {baseline:.0f} us.")
+    for label, policy in policies.items():
+        cost = microseconds(lambda policy=policy: judge(policy))
+        print(f"{cost:9.1f} us {cost / baseline:7.2f}x  {label}")
+
+    def mask(pieces):
+        masker = Judge([policies["secrets"]], conversation, tools, "m").masker()
+        assert "".join(map(masker.feed, pieces)) + masker.finish() == PROSE
+
+    tokens = [PROSE[at : at + 4] for at in range(0, len(PROSE), 4)]
+    print("Masking with `secrets`, for each four characters:")
+    for label, pieces in (("streamed", tokens), ("whole", [PROSE])):
+        print(f"{microseconds(lambda pieces=pieces: mask(pieces), 1, 10) / len(tokens):9.1f} us  {label}")
+
+
+if __name__ == "__main__":
+    main()
