@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from gateway.errors import SetupError, did_you_mean
+from gateway.files.records import read_text
 from gateway.guard.document import MistakeError, Place, build_policy
 from gateway.guard.policy import Policy
 
@@ -25,14 +26,14 @@ def load_policy(name_or_path: str) -> Policy:
 class PolicyFile:
     def __init__(self, name_or_path: str) -> None:
         self.path = _find(name_or_path)
-        self.policy = _parse(self.path, _read(self.path))
+        self.policy = _parse(self.path, read_text(self.path))
         self.stale = False  # the file on disk is not the policy in force
         self._refused: str | None = None  # the hash of the bad text last seen, or why there was no text
 
     def reload(self, accept: Callable[[Policy], None] = lambda policy: None) -> bool:
         """Take the file if it has changed. A bad one raises SetupError once, and leaves `policy` as it is."""
         try:
-            text = _read(self.path)  # by its path each time: Kubernetes swaps a symlink
+            text = read_text(self.path)  # by its path each time: Kubernetes swaps a symlink
         except SetupError as error:
             if self._is_new_fault(str(error)):
                 raise
@@ -67,22 +68,17 @@ def _find(name_or_path: str) -> Path:
     return Path(name_or_path)
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise SetupError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
-
-
 def _hash(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:12]
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses duplicate keys, and reads `no` and `2024-05-01` as the strings they are in JSON."""
+    """Refuses tags and duplicate keys, and reads `no` and `2024-05-01` as the strings they are in JSON."""
+
+    def fetch_tag(self) -> None:
+        # Unquoted, `when: ! valid` would lose its `!` in silence.
+        problem = "YAML takes a leading ! for a tag; put the whole value in quotes"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -96,9 +92,6 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        if node.tag.startswith("!"):  # as in `when: !valid`
-            problem = f"YAML takes {node.tag} for a tag; put the whole value in quotes"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
         kind = node.tag.rpartition(":")[2]
         if kind == "timestamp" or (kind == "bool" and node.value.lower() not in ("true", "false")):
             return node.value

@@ -165,6 +165,8 @@ def _build_rule(entry: RuleEntry, place: Place) -> Rule:
 
         with _blame(*place, "pattern"):
             return Rule(entry.name, "mask", (text,), pattern=Pattern(entry.pattern, entry.max_length))
+    if not text.strip() and entry.action != "say":
+        raise MistakeError((*place, "message"), "must not be empty, since it may be all that the turn holds")
     with _blame(*place, "when"):
         when = None if entry.when is True else _compile(entry.when or "false", condition=True)
     with _blame(*place, "message"):

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
+from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
 
 from gateway.errors import did_you_mean
 from gateway.guard.reads import CALL_FIELDS, find_reads
@@ -27,7 +27,6 @@ VARIABLES = {
 _ENVIRONMENT = cel.NewEnv(
     variables=VARIABLES,
     extensions=[
-        ext_bindings.ExtBindings(),
         ext_lists.ExtLists(),
         ext_math.ExtMath(),
         ext_optional.ExtOptional(),
@@ -52,6 +51,11 @@ class Expression:
         if condition and result not in (cel.Type.BOOL, cel.Type.DYN):
             raise ValueError(f"must be true or false, but is of type {result.name().lower()}")
         self.reads = find_reads(self._program.serialize())
+        if self.reads.binds:
+            # After a loop that ended early, cel-expr-python 0.1.4 gives a bound name that loop's last item.
+            raise ValueError(
+                "`optMap`, `optFlatMap` and `sortBy` are not supported; use `[?value].exists(x, ...)`"
+            )
         for variable, key in self.reads.members:
             if key not in (known := CALL_FIELDS.get(variable, [key])):
                 raise ValueError(f"a call in `{variable}` has no field {key!r}.{did_you_mean(key, known)}")

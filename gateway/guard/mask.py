@@ -42,13 +42,21 @@ class _Scanner:
                 break
             if end > at:
                 spans.append((offset + at, offset + end))
-            at = max(end, at + 1)
+            at = end if end > at else self._skip(text, at + 1)
         self.settled = offset + at
         self._pieces = [text[max(at - 1, 0) :]]
         # Each look reads a growing match from its start, so a long one is looked at less and less often.
         held = len(text) - at
         self._next_look = self._length + (held // 8 if held > _SEARCH_BLOCK else 0)
         return spans
+
+    def _skip(self, text: str, start: int) -> int:
+        """Pass a long run of near misses in one step, as a very long word is for `\\w+@`."""
+        reach = self._pattern.max_length + 1
+        end = min(start + reach + _SEARCH_BLOCK, len(text))
+        if end - reach <= start:
+            return start
+        return min(self._pattern.next_whole(text, start, end), end - reach)
 
     def _match_end(self, text: str, start: int, ended: bool) -> int | None:
         """The end of the match at `start`: `start` itself if there is none, None if it is too early to say.

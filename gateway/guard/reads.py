@@ -26,6 +26,7 @@ class Reads:
     probed: set[Member] = field(default_factory=set)
     literals: set[str] = field(default_factory=set)
     patterns: set[str] = field(default_factory=set)  # literals given to `matches`
+    binds: bool = False  # a macro gives a name to a value
 
     def add(self, other: "Reads") -> None:
         self.variables |= other.variables
@@ -98,10 +99,10 @@ class _Walker:
         return _Source(name, name != "args") if name == "args" or name in CALL_FIELDS else None
 
     def _select(self, source: _Source | None, key: str | None, probed: bool) -> _Source | None:
-        if source and source.is_list:
+        if source and source.is_list and not probed:
             return _Source(source.variable, is_list=False)
-        if source:
-            self._read(source, ANY if key is None else key, probed)
+        if source:  # after `history[?0]`, a plain `.result` is optional too
+            self._read(source, ANY if key is None or source.is_list else key, probed)
         return None
 
     def _call(self, function: str, operands: list[bytes], scope: _Scope) -> _Source | None:
@@ -128,12 +129,12 @@ class _Walker:
 
     def _loop(self, node: _Node, scope: _Scope) -> _Source | None:
         over = self._visit(node[2][0], scope)
-        item = self._select(over, None, probed=True)
-        total, start = _text(node, 3), self._visit(node[4][0], scope)
-        inner = scope | {_text(node, 1): item, total: start}
-        self.consume(node[5], inner)
-        end = self._either([start, self._visit(node[6][0], inner)])
-        return self._visit(node[7][0], scope | {total: end})
+        item = self._select(over, None, probed=over is not None and not over.is_list)
+        item_name, total_name = _text(node, 1), _text(node, 3)
+        self.reads.binds |= item_name == "#unused"
+        # The total starts as a constant, and only the loop's step reads anything.
+        total = self._visit(node[6][0], scope | {item_name: item, total_name: None})
+        return self._visit(node[7][0], scope | {total_name: total})
 
     def _either(self, sources: list[_Source | None]) -> _Source | None:
         distinct = set(sources) - {None}
