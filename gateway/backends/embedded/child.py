@@ -10,6 +10,7 @@ from typing import Any
 READY = "\nturngate: serving at "
 
 _SLOTS = 4
+_DEFAULT_TEMPERATURE = 0.2  # at llama.cpp's 0.8, small models garble arguments
 _PROMPT_CACHE_MIB = 1024
 _LOG_ERRORS_ONLY = 1
 
@@ -48,6 +49,7 @@ def _start(settings: dict[str, Any]) -> Any:
     params.n_parallel = _SLOTS
     params.kv_unified = True  # otherwise each slot gets a fraction of the context
     params.cache_ram_mib = _PROMPT_CACHE_MIB
+    params.sampling.temp = _DEFAULT_TEMPERATURE
     params.special = True  # the markers of many formats are special tokens
     params.endpoint_metrics = True
     params.endpoint_slots = False

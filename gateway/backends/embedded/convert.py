@@ -23,7 +23,7 @@ from tqdm import tqdm
 from gateway.backends.embedded.checkpoint import Checkpoint, LlamaConfig, Rope, cannot_convert
 from gateway.backends.embedded.progress import bar_options
 
-_STORED_AS = {"BF16": np.dtype("<u2"), "F16": np.dtype("<f2"), "F32": np.dtype("<f4")}
+_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _QUANT_BLOCK = 32
 
 
@@ -116,7 +116,7 @@ def _check(weight: _Weight, tensor: LocalTensor | None) -> None:
     if tensor.shape != weight.shape:
         raise ValueError(f"{weight.source} has shape {tensor.shape}, but config.json implies {weight.shape}")
     place = tensor.data_range
-    needed = math.prod(tensor.shape) * _STORED_AS[tensor.dtype].itemsize
+    needed = math.prod(tensor.shape) * np.dtype(_STORED_AS[tensor.dtype]).itemsize
     if place.size != needed or place.offset + place.size > place.filename.stat().st_size:
         raise ValueError(f"{place.filename.name} is damaged or incomplete")
 
@@ -124,8 +124,8 @@ def _check(weight: _Weight, tensor: LocalTensor | None) -> None:
 def _floats(tensor: LocalTensor) -> NDArray[np.float32]:
     values = np.asarray(tensor.mmap_bytes()).view(_STORED_AS[tensor.dtype]).reshape(tensor.shape)
     if tensor.dtype == "BF16":  # numpy has no such type; it is the upper half of a float32
-        return np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-    return values.astype(np.float32)
+        values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+    return np.asarray(values, np.float32)
 
 
 def _interleave_rotary_pairs(rows: NDArray[np.float32], heads: int) -> NDArray[np.float32]:

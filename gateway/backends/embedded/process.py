@@ -5,6 +5,7 @@ ends, however it ends.
 """
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ from pathlib import Path
 from gateway.backends.embedded import child
 from gateway.errors import SetupError
 
-_ERROR_LINES_SHOWN = 6
+_ERROR_LINES_SHOWN = 4
+_LOG_PREFIX = re.compile(r"^[\d.]+ [A-Z] ")  # time and level
 
 
 @contextmanager
@@ -44,5 +46,5 @@ def llama_server(gguf: Path, *, alias: str, template: str, context: int, api_key
 
 
 def _cause(output: str, exit_code: int) -> str:
-    lines = [line for line in output.splitlines() if line.strip()]
+    lines = [_LOG_PREFIX.sub("", line) for line in output.splitlines() if line.strip()]
     return "\n".join(f"  {line}" for line in lines[:_ERROR_LINES_SHOWN] or [f"exit code {exit_code}"])

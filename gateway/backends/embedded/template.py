@@ -1,11 +1,9 @@
-"""Gives tools to a chat template that has none."""
+"""Gives tools to a chat template that prints none."""
 
 from importlib.resources import files
-from itertools import pairwise
 
-from jinja2 import Environment, TemplateSyntaxError
-
-from gateway.errors import SetupError
+from gateway.prompt.clean import Conversation
+from gateway.prompt.template import ChatTemplate, TemplateError
 
 _CHATML = (
     "{% for message in messages %}"
@@ -14,19 +12,25 @@ _CHATML = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 
+_PROBE = "turngate_probe"
+_USER = {"role": "user", "content": "Hello"}
+_TOOL = {"name": _PROBE, "description": "A tool.", "parameters": {"type": "object", "properties": {}}}
+_WITH_TOOL = Conversation([_USER], [{"type": "function", "function": _TOOL}])
+_WITH_SYSTEM = Conversation([{"role": "system", "content": _PROBE}, _USER])
+
 
 def with_tools(own: str | None) -> str:
-    """The model's own template, behind tools.jinja unless it reads `tools` itself."""
-    if own and _reads_tools(own):
-        return own
+    """The model's own template (ChatML if it has none), behind tools.jinja unless it prints tools itself."""
+    template = ChatTemplate(own or _CHATML, {"bos_token": "", "eos_token": ""})
+    if _prints_probe(template, _WITH_TOOL):
+        return template.source
+    option = "" if _prints_probe(template, _WITH_SYSTEM) else "{%- set no_system_role = true -%}\n"
     preamble = files(__package__).joinpath("tools.jinja").read_text(encoding="utf-8-sig")
-    return preamble.rstrip() + (own or _CHATML)
+    return option + preamble.rstrip() + template.source
 
 
-def _reads_tools(template: str) -> bool:
-    """Whether the variable is used. The word in plain text, or `message.tools`, does not count."""
+def _prints_probe(template: ChatTemplate, conversation: Conversation) -> bool:
     try:
-        tokens = [(kind, text) for _, kind, text in Environment().lex(template) if kind != "whitespace"]
-    except TemplateSyntaxError as error:
-        raise SetupError(f"The model's chat template is broken at line {error.lineno}: {error}") from None
-    return any(this == ("name", "tools") and before != ("operator", ".") for before, this in pairwise(tokens))
+        return _PROBE in template.render(conversation)
+    except TemplateError:
+        return False

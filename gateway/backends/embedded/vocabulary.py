@@ -66,7 +66,7 @@ def _special_id(role: str, tokenizer: Tokenizer, options: Json, config: Json) ->
     """The tokenizer's word comes first: a chat model's config.json often keeps the base model's ids."""
     match options.get(f"{role}_token"), config.get(f"{role}_token_id"):
         case ((str(text) | {"content": str(text)}), _) if tokenizer.token_to_id(text) is not None:
-            return int(tokenizer.token_to_id(text))
+            return tokenizer.token_to_id(text)
         case _, (int(token_id) | [int(token_id), *_]) if token_id >= 0:
             return token_id
     return None
