@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gateway.parsing.channels import Channels, Destination, Header
-from gateway.parsing.format import Span, ToolFormat
+from gateway.parsing.format import Headers, Span, ToolFormat
 from gateway.parsing.grammars.head import ATTRIBUTE
 from gateway.parsing.grammars.json_calls import JsonCalls, NamedJson
 from gateway.parsing.grammars.tags import Tags
@@ -49,9 +49,36 @@ _INKLING_KINDS: dict[str, Destination] = {
 }
 _INKLING_TERMINATORS = ("<|end_message|>", "<|content_model_end_sampling|>")
 
+_HARMONY_HEADERS = Headers(
+    reasoning="<|channel|>analysis<|message|>",
+    content=("<|channel|>final<|message|>", "<|channel|>commentary<|message|>"),
+    call=tuple(
+        f"{address}{content_type}<|message|>"
+        for address in (
+            "<|channel|>commentary to=functions.{name}",
+            " to=functions.{name}<|channel|>commentary",
+        )
+        for content_type in ("␣<|constrain|>json", " json", "")
+    ),
+    between=Span("<|start|>assistant", _HARMONY_TERMINATORS),
+)
+_BEAM_HEADERS = replace(_HARMONY_HEADERS, call=(" to={name}<|channel|>analysis <|constrain|>xml<|message|>",))
+_MUSE_HEADERS = Headers(
+    reasoning=" to=self<|message|>",
+    content=(" to=user<|message|>",),
+    call=(" to={name}<|message|>",),
+    between=Span("<|start|>assistant", ("<|eom|>", "<|eot|>")),
+)
+_INKLING_HEADERS = Headers(
+    reasoning="<|content_thinking|>",
+    content=("<|content_text|>",),
+    call=("{name}<|content_invoke_tool_json|>", "<|content_invoke_tool_json|>"),
+    between=Span("<|message_model|>", _INKLING_TERMINATORS),
+)
+
 HARMONY = Channels(
     _route_harmony,
-    ToolFormat(NamedJson(), call=Span((), _HARMONY_TERMINATORS)),
+    ToolFormat(NamedJson(), call=Span((), _HARMONY_TERMINATORS), headers=_HARMONY_HEADERS),
     next_message=("<|start|>",),
     terminators=_HARMONY_TERMINATORS,
     header_starts=("<|channel|>", "to=", "<|constrain|>", "assistant<|channel|>", "assistant to="),
@@ -72,6 +99,7 @@ _MUSE = Channels(
         call=Span("<atem:invoke name=", "</atem:invoke>"),
         section=Span("<atem:function_calls>", "</atem:function_calls>"),
         end_of_turn=("<|eot|>", "<|eom|>"),
+        headers=_MUSE_HEADERS,
     ),
     next_message=("<|start|>", "to=…<|message|>"),
     terminators=("<|eom|>", "<|eot|>"),
@@ -82,7 +110,7 @@ CHANNEL_FORMATS = {
     "beam": replace(
         HARMONY,
         route=_route_beam,
-        calls=replace(HARMONY.calls, body=_BEAM_TAGS),
+        calls=replace(HARMONY.calls, body=_BEAM_TAGS, headers=_BEAM_HEADERS),
         recipient_prefix="",
         drops_unwanted_calls=False,
     ),
@@ -91,7 +119,11 @@ CHANNEL_FORMATS = {
     "muse_glimmer": replace(_MUSE, route=_route_muse_glimmer),
     "inkling": Channels(
         lambda header: _INKLING_KINDS[header.kind],
-        ToolFormat(JsonCalls(argument_keys=("args", "arguments")), call=Span((), _INKLING_TERMINATORS)),
+        ToolFormat(
+            JsonCalls(argument_keys=("args", "arguments")),
+            call=Span((), _INKLING_TERMINATORS),
+            headers=_INKLING_HEADERS,
+        ),
         next_message=("<|message_model|>",),
         terminators=_INKLING_TERMINATORS,
         header_ends=tuple(_INKLING_KINDS),

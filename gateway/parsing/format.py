@@ -70,6 +70,16 @@ NO_MARKERS = Span()
 
 
 @dataclass(frozen=True)
+class Headers:
+    """How a model writes the messages of a layout, from where the prompt ends. Constraints need this."""
+
+    reasoning: str
+    content: tuple[str, ...]  # of the answer first, then of remarks before a call
+    call: tuple[str, ...]  # with `{name}`
+    between: Span  # what ends a message, and what begins the next
+
+
+@dataclass(frozen=True)
 class ToolFormat:
     body: Grammar
     call: Span = NO_MARKERS  # around each body
@@ -86,6 +96,11 @@ class ToolFormat:
     required_tokens: tuple[str, ...] = ()
     layout: Layout | None = None
     companion: str | None = None  # the reasoning parser without which this format cannot be read
+    # Reading needs none of the rest. It is for telling formats apart, and for constraints.
+    family: str | None = None  # the reasoning parser of the same models, if it has another name
+    separator: str = "\n"  # written between two calls
+    dialects: bool = False  # each of the openers is the trained one for some model
+    headers: Headers | None = None
 
     @cached_property
     def openers(self) -> Markers:

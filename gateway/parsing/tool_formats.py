@@ -48,9 +48,10 @@ _JSON_IN_MARKERS = {
             ("<|function_call|>", "<|message_sep|>␣function call<|role_sep|>", "function call<|role_sep|>")
         ),
         end_of_turn=("</s>", "<|message_sep|>", "<|message_sep|>\n\n"),
+        dialects=True,
     ),
     "granite": ToolFormat(
-        _ARRAY, call=Span(("<|tool_call|>", "<tool_call>")), end_of_turn=("<|end_of_text|>",)
+        _ARRAY, call=Span(("<|tool_call|>", "<tool_call>")), end_of_turn=("<|end_of_text|>",), dialects=True
     ),
     "hunyuan_a13b": ToolFormat(_ARRAY, call=element("tool_calls"), end_of_turn=("<|eos|>",)),
     "phi4_mini_json": ToolFormat(_ARRAY, call=Span("functools"), needs=("[",), end_of_turn=("<|end|>",)),
@@ -93,15 +94,21 @@ _BARE = {
 _DEEPSEEK_SECTION = Span("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>")
 _DEEPSEEK_END_OF_TURN = ("<｜end▁of▁sentence｜>",)
 _DEEPSEEK_V31 = ToolFormat(
-    NamedJson(Head(r"(?P<name>[^\s<]+)\s*<｜tool▁sep｜>\s*")),
+    NamedJson(Head(r"(?P<name>[^\s<]+)\s*<｜tool▁sep｜>\s*", written=("{name}<｜tool▁sep｜>",))),
     call=Span("<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>"),
     section=_DEEPSEEK_SECTION,
     required_tokens=(*_DEEPSEEK_SECTION.open, *_DEEPSEEK_SECTION.close),
     end_of_turn=_DEEPSEEK_END_OF_TURN,
+    family="deepseek_v3",
 )
 _NAME_THEN_JSON = {
     "mistral": ToolFormat(
-        NamedJson(Head(r"(?P<name>[^\s\[<]+)\s*(?:\[CALL_ID\](?P<id>[^\s\[]*)\s*)?(?:\[ARGS\]\s*)?")),
+        NamedJson(
+            Head(
+                r"(?P<name>[^\s\[<]+)\s*(?:\[CALL_ID\](?P<id>[^\s\[]*)\s*)?(?:\[ARGS\]\s*)?",
+                written=("{name}[ARGS]", "{name}[CALL_ID]{id}[ARGS]"),
+            )
+        ),
         call=Span("[TOOL_CALLS]"),
         or_json=True,
         id_shape="nine_characters",
@@ -110,14 +117,23 @@ _NAME_THEN_JSON = {
     ),
     "deepseek_v3": replace(
         _DEEPSEEK_V31,
-        body=NamedJson(Head(r"function\s*<｜tool▁sep｜>(?P<name>[^\s<`]+)\s*(?:```(?:json)?\s*)?")),
+        body=NamedJson(
+            Head(
+                r"function\s*<｜tool▁sep｜>(?P<name>[^\s<`]+)\s*(?:```(?:json)?\s*)?",
+                written=("function<｜tool▁sep｜>{name}\n```json\n",),
+            )
+        ),
         call=Span("<｜tool▁call▁begin｜>", ("```␣<｜tool▁call▁end｜>", "<｜tool▁call▁end｜>")),
         trailers=("```",),
+        family="deepseek_r1",
     ),
     "deepseek_v31": _DEEPSEEK_V31,
     "kimi_k2": ToolFormat(
         NamedJson(
-            Head(r"(?P<id>(?:functions\.)?(?P<name>[^\s<]+?)(?::\d+)?)\s*<\|tool_call_argument_begin\|>\s*")
+            Head(
+                r"(?P<id>(?:functions\.)?(?P<name>[^\s<]+?)(?::\d+)?)\s*<\|tool_call_argument_begin\|>\s*",
+                written=("functions.{name}:{number}<|tool_call_argument_begin|>",),
+            )
         ),
         call=Span("<|tool_call_begin|>", "<|tool_call_end|>"),
         section=Span(
@@ -130,7 +146,11 @@ _NAME_THEN_JSON = {
         NamedJson(
             Head(
                 r"<\|plamo:begin_tool_name:plamo\|>\s*(?P<name>[^\s<]+)\s*<\|plamo:end_tool_name:plamo\|>\s*"
-                r"<\|plamo:begin_tool_arguments:plamo\|>\s*(?:<\|plamo:constrain\|>json)?(?:<\|plamo:msg\|>)?\s*"
+                r"<\|plamo:begin_tool_arguments:plamo\|>\s*(?:<\|plamo:constrain\|>json)?(?:<\|plamo:msg\|>)?\s*",
+                written=(
+                    "<|plamo:begin_tool_name:plamo|>{name}<|plamo:end_tool_name:plamo|>"
+                    "<|plamo:begin_tool_arguments:plamo|><|plamo:constrain|>json<|plamo:msg|>",
+                ),
             )
         ),
         call=Span(
@@ -157,14 +177,14 @@ _QWEN_TAGS = Tags(
     unclosed_values=True,
 )
 QWEN_XML = ToolFormat(_QWEN_TAGS, call=Span("<function=", "</function>"), section=element("tool_call"))
-_ZAYA = replace(QWEN_XML, section=element("zyphra_tool_call"))
+_ZAYA = replace(QWEN_XML, section=element("zyphra_tool_call"), family="zaya")
 _FUNCTION_TAGS = {
     "qwen3_coder": QWEN_XML,
     "qwen3_xml": QWEN_XML,
-    "granite_toolcall_parser": QWEN_XML,
-    "step3p5": QWEN_XML,
+    "granite_toolcall_parser": replace(QWEN_XML, family="granite_thinking_parser"),
+    "step3p5": replace(QWEN_XML, separator=""),
     "step5": QWEN_XML,
-    "mimo": replace(QWEN_XML, body=replace(_QWEN_TAGS, trim="nothing")),
+    "mimo": replace(QWEN_XML, body=replace(_QWEN_TAGS, trim="nothing"), separator=""),
     "seed_oss": replace(QWEN_XML, section=element("seed:tool_call"), end_of_turn=("<seed:eos>",)),
     "zaya": _ZAYA,
     "zaya_xml": _ZAYA,
@@ -172,32 +192,40 @@ _FUNCTION_TAGS = {
 
 # <arg_key> and <arg_value>
 
+_JSON_TYPES = ("number", "boolean", "null", "object", "array")
 _PLAIN_NAME = Head(r"(?P<name>[^\s<]+)\s*")
 _GLM = ToolFormat(
     Tags(
         name=_PLAIN_NAME,
         pair=Span("<arg_key>", "</arg_value>"),
-        key=Head(r"(?P<name>[^<]*)</arg_key>\s*", end=("<arg_value>",)),
+        key=Head(r"(?P<name>[^<]*)</arg_key>\s*", end=("<arg_value>",), written=("{name}</arg_key>\n",)),
     ),
     call=element("tool_call"),
     end_of_turn=("<|user|>", "<|observation|>"),
 )
-_HUNYUAN = ToolFormat(
-    Tags(
-        name=Head(r"(?P<name>[^\s<]+)\s*(?:<tool_sep(?::[^>]*)?>\s*)?"),
-        pair=Span(suffixed_element("arg_key").open, suffixed_element("arg_value").close),
-        key=Head(r"(?P<name>[^<]*)</arg_key(?::[^>]*)?>\s*", end=suffixed_element("arg_value").open),
+_HUNYUAN_NAME = Head(r"(?P<name>[^\s<]+)\s*(?:<tool_sep(?::[^>]*)?>\s*)?")
+_HUNYUAN_TAGS = Tags(
+    name=_HUNYUAN_NAME,
+    pair=Span(suffixed_element("arg_key").open, suffixed_element("arg_value").close),
+    key=Head(
+        r"(?P<name>[^<]*)</arg_key(?::[^>]*)?>\s*",
+        end=suffixed_element("arg_value").open,
+        written=("{name}</arg_key>\n", "{name}</arg_key:…>\n"),
     ),
+)
+_HUNYUAN_V3_NAME = replace(_HUNYUAN_NAME, written=("{name}<tool_sep>", "{name}<tool_sep:…>"))
+_HUNYUAN = ToolFormat(
+    _HUNYUAN_TAGS,
     call=suffixed_element("tool_call"),
     section=suffixed_element("tool_calls"),
     required_tokens=("<tool_calls…>", "</tool_calls…>"),
 )
 _KEY_AND_VALUE_TAGS = {
     "glm45": _GLM,
-    "glm47": _GLM,
+    "glm47": replace(_GLM, separator=""),
     "ling3": _GLM,
     "poolside_v1": _GLM,
-    "hy_v3": _HUNYUAN,
+    "hy_v3": replace(_HUNYUAN, body=replace(_HUNYUAN_TAGS, name=_HUNYUAN_V3_NAME)),
     "hy_v4": _HUNYUAN,
     "k2_horizon": ToolFormat(
         Tags(
@@ -206,6 +234,11 @@ _KEY_AND_VALUE_TAGS = {
             key=Head(
                 r"(?P<name>[^<]*)</ifm\|arg_key>\s*(?:<ifm\|arg_type>(?P<type>[^<\[]*)(?:\[[^<]*)?</ifm\|arg_type>\s*)?",
                 end=("<ifm|arg_value>",),
+                written=(
+                    "{name}</ifm|arg_key>\n",
+                    "{name}</ifm|arg_key>\n<ifm|arg_type>{type}</ifm|arg_type>\n",
+                ),
+                types=("string", "integer", *_JSON_TYPES),
             ),
         ),
         call=element("ifm|tool_call"),
@@ -227,7 +260,12 @@ def _dsml(section: str, *misspelled: str, space: str = "") -> ToolFormat:
         Tags(
             name=ATTRIBUTE,
             pair=Span(f"<{tag}parameter name=", f"</{tag}parameter>"),
-            key=Head(r'"(?P<name>[^"]*)"\s*(?:string="(?P<type>true|false)"\s*)?', end=(">",)),
+            key=Head(
+                r'"(?P<name>[^"]*)"\s*(?:string="(?P<type>true|false)"\s*)?',
+                end=(">",),
+                written=('"{name}" string="{type}"',),
+                types=("true", "false"),
+            ),
             default_type="false",
             unclosed_values=True,
             wrapper_keys=("arguments", "input"),
@@ -264,7 +302,7 @@ _ATTRIBUTE_TAGS = {
         replace(_INVOKE_TAGS, pair=Span(("<param name=", "<paramname="), "</param>"), xml=True),
         call=Span(("<function name=", "<functionname="), "</function>"),
     ),
-    "deepseek_v32": _dsml("function_calls"),
+    "deepseek_v32": replace(_dsml("function_calls"), family="deepseek_v3"),
     "deepseek_v4": _dsml("tool_calls", "toolcalls", "tool"),
     "deepseek_v41": _dsml("calls", "tool_calls", space=" "),
     "minimax_m3": ToolFormat(
@@ -275,12 +313,19 @@ _ATTRIBUTE_TAGS = {
     ),
     "kimi_k3": ToolFormat(
         Tags(
-            name=Head(r'(?=.*?\btool="(?P<name>[^"]+)")[^<]*', end=("<|sep|>",), escaped=True),
+            name=Head(
+                r'(?=.*?\btool="(?P<name>[^"]+)")[^<]*',
+                end=("<|sep|>",),
+                escaped=True,
+                written=('tool="{name}" index="{number}"',),
+            ),
             pair=Span("<|open|>␣argument ", "<|close|>␣argument␣<|sep|>"),
             key=Head(
                 r'(?=.*?\bkey="(?P<name>[^"]*)")(?=(?:.*?\btype="(?P<type>[^"]*)")?).*',
                 end=("<|sep|>",),
                 escaped=True,
+                written=('key="{name}" type="{type}"',),
+                types=("string", *_JSON_TYPES),
             ),
             default_type="string",
         ),

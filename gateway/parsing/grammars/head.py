@@ -10,11 +10,22 @@ from gateway.parsing.scanner import Scanner, Steps
 
 @dataclass(frozen=True)
 class Head:
-    """`pattern` has the group `name`, and may have `id` or `type`."""
+    """`pattern` has the group `name`, and may have `id` or `type`.
+
+    `written` is how models write what the pattern reads, with `{name}`, `{id}`, `{number}` and `{type}`
+    for the parts that vary. It is not needed where that is the bare name.
+    """
 
     pattern: str
     end: tuple[str, ...] = ()  # part of the head; without one, the head runs up to whatever follows it
     escaped: bool = False  # `&quot;` and `&amp;` stand for their characters
+    written: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()  # the words for `{type}`, a string's first
+
+    @cached_property
+    def forms(self) -> tuple[str, ...]:
+        """The ways to write the head, less its end. Empty if they are not known."""
+        return self.written or (("{name}",) if self._compiled.fullmatch("name") else ())
 
     @cached_property
     def _compiled(self) -> re.Pattern[str]:
@@ -44,4 +55,4 @@ class Head:
 
 
 # The value of an attribute, in double, single or no quotes, and the end of its tag.
-ATTRIBUTE = Head(r"""["']?(?P<name>[^"'<\n]*[^"'<\s])["']?\s*""", end=(">",))
+ATTRIBUTE = Head(r"""["']?(?P<name>[^"'<\n]*[^"'<\s])["']?\s*""", end=(">",), written=('"{name}"',))

@@ -1,0 +1,147 @@
+"""Has a template print made-up assistant turns, and cuts out the part that a model would have written.
+
+Where it can, a sample goes on after the turn: llama-server takes a last assistant message as a prefill.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+
+from gateway import jsontext
+from gateway.jsontext import Json
+from gateway.parsing.format import Options
+from gateway.prompt.clean import Conversation
+from gateway.prompt.template import Render, TemplateError
+
+TOOL_NAME = "probe_tool"
+VALUE = "ProbeValue"
+THOUGHT = "ProbeThought"
+PLAIN: Json = {"text": VALUE, "count": 7}
+AWKWARD: Json = {
+    "text": f"\n  {VALUE}\n",
+    "code": '<b>"it\'s" &amp; {a, b}</b>',
+    "digits": "007",
+    "flag": True,
+}
+
+_TYPES = {"text": "string", "count": "integer", "code": "string", "digits": "string", "flag": "boolean"}
+TOOL: Json = {
+    "type": "function",
+    "function": {
+        "name": TOOL_NAME,
+        "description": "A tool.",
+        "parameters": {
+            "type": "object",
+            "properties": {key: {"type": kind, "description": "A value."} for key, kind in _TYPES.items()},
+            "required": ["text"],
+        },
+    },
+}
+
+_QUESTION, _ANSWER, _SEQUEL = "ProbeQuestion", "ProbeAnswer", "ProbeSequel"
+_ASK: Json = {"role": "user", "content": _QUESTION}
+_REPLY: Json = {"role": "assistant", "content": _ANSWER}
+_ASK_AGAIN: Json = {"role": "user", "content": _SEQUEL}
+_THOUGHTS: Json = dict.fromkeys(("reasoning", "reasoning_content", "thinking"), THOUGHT)
+_THINKING_ON: Json = {"enable_thinking": True, "thinking": True}
+_THINKING_OFF: Json = {"enable_thinking": False, "thinking": False}
+_FIRST_MARKER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\S+")
+_BEGUN_MARKER = re.compile(r"(?:<[^<>]*|\[[^\[\]]*)\Z")
+
+
+@dataclass(frozen=True)
+class Turn:
+    opening: str  # the part that the generation prompt has too
+    text: str  # the rest, and whatever the template prints before the next message's text
+
+
+class Sampler:
+    def __init__(self, render: Render, options: Options) -> None:
+        self._render = render
+        self._options = options
+        self._tools = [TOOL]
+        self._prompt = self._text([_ASK])
+        if not self._prompt:
+            self._tools = []
+            self._prompt = self._text([_ASK])
+
+    def _text(self, messages: list[Json], switches: Options | None = None, *, generate: bool = True) -> str:
+        """Empty if the template refuses."""
+        conversation = Conversation(messages, self._tools, {**self._options, **(switches or {})})
+        try:
+            return self._render(conversation, add_generation_prompt=generate)
+        except TemplateError:
+            return ""
+
+    def opening(self, *, after_tool_result: bool) -> str | None:
+        messages = [_ASK, *_exchange([PLAIN])] if after_tool_result else [_ASK]
+        prompt = self._text(messages) if after_tool_result else self._prompt
+        _, found, end = prompt.rpartition(messages[-1]["content"])
+        if not found:
+            return None
+        # Some templates open the turn whether or not they are asked to.
+        history = self._text(messages, generate=False).rpartition(found)[2]
+        return end.removeprefix(history) or end
+
+    def prompts(self) -> list[tuple[str, str]]:
+        """What comes before and after a question, with each setting of the thinking switch."""
+        prompts = (self._prompt, self._text([_ASK], _THINKING_ON), self._text([_ASK], _THINKING_OFF))
+        return [prompt.rpartition(_QUESTION)[::2] for prompt in prompts if _QUESTION in prompt]
+
+    def calls(self, *arguments: Json) -> Turn | None:
+        """None if the template does not print them."""
+        turn, *results = _exchange(list(arguments))
+        for sequel in (results, [_ASK_AGAIN]):
+            text = _after_question(self._text([_ASK, turn, *sequel]))
+            if VALUE in text:
+                shared = _common_start(text, _after_question(self._prompt))
+                return Turn(shared, text.removeprefix(shared))
+        return None
+
+    def reasoning(self) -> str | None:
+        """A turn with reasoning. Templates print it only beside calls, or only in the last turn."""
+        turn, result = _exchange([PLAIN])
+        for messages in ([turn | _THOUGHTS, result], [_REPLY | _THOUGHTS]):
+            text = _after_question(self._text([_ASK, *messages], _THINKING_ON, generate=False))
+            if THOUGHT in text:
+                return text
+        return None
+
+    @cached_property
+    def _answer(self) -> tuple[str, str, str]:
+        return _after_question(self._text([_ASK, _REPLY, _ASK_AGAIN])).partition(_ANSWER)
+
+    @property
+    def before_answer(self) -> str:
+        return self._answer[0]
+
+    @property
+    def end_of_answer(self) -> list[str]:
+        """The marker that ends a turn of text, if there is one."""
+        return _FIRST_MARKER.findall(self._answer[2])[:1]
+
+
+def _exchange(arguments: list[Json]) -> list[Json]:
+    """A turn of calls, and their results. Ids have the nine characters that Mistral's templates demand."""
+    ids = [f"probe{number:04}" for number in range(len(arguments))]
+    functions = [{"name": TOOL_NAME, "arguments": jsontext.dumps_arguments(given)} for given in arguments]
+    calls = [
+        {"id": call_id, "type": "function", "function": function}
+        for call_id, function in zip(ids, functions, strict=True)
+    ]
+    results = [
+        {"role": "tool", "tool_call_id": call_id, "name": TOOL_NAME, "content": _SEQUEL} for call_id in ids
+    ]
+    return [{"role": "assistant", "content": "", "tool_calls": calls}, *results]
+
+
+def _after_question(text: str) -> str:
+    return text.rpartition(_QUESTION)[2].partition(_SEQUEL)[0]
+
+
+def _common_start(text: str, prompt: str) -> str:
+    if text.startswith(prompt):
+        return prompt
+    length = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(text, prompt, strict=False))))
+    return _BEGUN_MARKER.sub("", text[:length])  # `<think>` and `<tool_call>` begin alike
