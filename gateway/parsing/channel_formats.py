@@ -57,6 +57,7 @@ _HARMONY_HEADERS = Headers(
         for address in (
             "<|channel|>commentary to=functions.{name}",
             " to=functions.{name}<|channel|>commentary",
+            "<|channel|>analysis to=functions.{name}",
         )
         for content_type in ("␣<|constrain|>json", " json", "")
     ),

@@ -1,0 +1,235 @@
+"""A copy of a tool's parameter schema that a backend can turn into a grammar.
+
+Backends refuse loose type names and some patterns, ignore what stands beside a union, and resolve `$ref`
+from the root of the document in which the schema ends up. The original still types and judges arguments.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from gateway.errors import bad_request
+from gateway.jsontext import Json
+from gateway.toolset import Schema
+
+MAX_SCHEMA_NODES = 100_000  # of one request, after merging, which can multiply them
+
+_DEFINITIONS = "#/$defs/"
+_NUMBER = (int, float)
+# A keyword with a value of another kind is left out, and so are those that no backend enforces.
+_KEYWORDS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("properties", "patternProperties"), (dict,)),
+    **dict.fromkeys(("required", "enum", "prefixItems"), (list,)),
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), _NUMBER),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), (int,)),
+    **dict.fromkeys(("minProperties", "maxProperties"), (int,)),
+    **dict.fromkeys(("pattern", "format", "description"), (str,)),
+    "multipleOf": _NUMBER,
+    "additionalProperties": (dict, bool),
+    "items": (dict, list),
+    "const": (dict, list, str, int, float, bool, type(None)),
+}
+# Look-around, flags, back-references, word boundaries, Unicode classes and lazy repetition.
+_BEYOND_GRAMMARS = re.compile(r"\(\?(?!:)|\\[1-9bBAZzpPk]|[*+?}][?+]")
+_CLASSES = {"d": "0-9", "w": "A-Za-z0-9_", "s": " "}
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+
+
+class Schemas:
+    """The schemas of one request. Their references all lead into one table."""
+
+    def __init__(self) -> None:
+        self._definitions: dict[str, Json] = {}
+        self._nodes = 0
+        self._root: Json = {}
+        self._names: dict[int, tuple[str, Json]] = {}  # holds each node, so that its id is not reused
+        self._waiting: list[tuple[str, Json]] = []
+
+    def of(self, parameters: Json) -> Json:
+        """Always describes objects, and never is a reference."""
+        self._root, self._names = parameters, {}
+        merged = self._merged(parameters)
+        schema = self._copy({"properties": {}} | merged | {"type": "object", "nullable": False})
+        while self._waiting:
+            name, node = self._waiting.pop()
+            self._definitions[name] = self._copy(self._merged(node))
+        return schema
+
+    def document(self, schema: Json) -> Json:
+        """With the definitions that it needs, to stand alone."""
+        needed: Json = {}
+        waiting: list[Any] = [schema]
+        while waiting and self._definitions:
+            self._count()
+            node = waiting.pop()
+            name = str(node.get("$ref")).removeprefix(_DEFINITIONS) if isinstance(node, dict) else ""
+            if name in self._definitions and name not in needed:
+                needed[name] = self._definitions[name]
+                waiting.append(needed[name])
+            inner = node.values() if isinstance(node, dict) else node
+            waiting.extend(value for value in inner if isinstance(value, dict | list))
+        return schema | {"$defs": needed} if needed else schema
+
+    def choices(self, schema: Json) -> Iterator[Json]:
+        """The alternatives of a schema made here, each with at most one type and no reference at its top."""
+        waiting, seen = [schema], set()
+        while waiting:
+            self._count()
+            node = waiting.pop()
+            if "$ref" not in node and "anyOf" not in node:
+                yield node
+            elif "anyOf" in node:
+                waiting.extend(reversed(node["anyOf"]))
+            elif node["$ref"] not in seen:
+                seen.add(node["$ref"])
+                waiting.append(self._definitions[node["$ref"].removeprefix(_DEFINITIONS)])
+
+    def _count(self) -> None:
+        self._nodes += 1
+        if self._nodes > MAX_SCHEMA_NODES:
+            raise bad_request("tools", f"too large to enforce: more than {MAX_SCHEMA_NODES} schemas")
+
+    def _inner(self, node: Any) -> Json:
+        if not isinstance(node, dict):
+            return {}
+        if "$ref" in node and not node.keys() & _KEYWORDS.keys() - {"description"}:
+            target = self._target(node["$ref"])
+            return self._reference(target) if target else {}
+        if "$ref" in node or "allOf" in node or (_branches(node) and "properties" in node):
+            return self._reference(node)  # merged once, however often it occurs, even within itself
+        return self._copy(node)
+
+    def _reference(self, node: Json) -> Json:
+        if id(node) not in self._names:
+            name = f"d{len(self._definitions)}"
+            self._names[id(node)] = name, node
+            self._definitions[name] = {}
+            self._waiting.append((name, node))
+        return {"$ref": _DEFINITIONS + self._names[id(node)][0]}
+
+    def _target(self, reference: Any) -> Json:
+        """Only a pointer into the tool's own schema leads anywhere."""
+        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+            return {}
+        node: Any = self._root
+        for step in unquote(reference).split("/")[1:]:
+            members = (
+                {str(index): item for index, item in enumerate(node)} if isinstance(node, list) else node
+            )
+            node = (
+                members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+            )
+        return node if isinstance(node, dict) else {}
+
+    def _merged(self, node: Json) -> Json:
+        """One schema for a node, its `$ref` and its `allOf`. Where they differ, the nearest wins."""
+        parts, seen = [node], {id(node)}
+        for part in parts:
+            self._count()
+            listed = part["allOf"] if isinstance(part.get("allOf"), list) else []
+            for other in (*listed, self._target(part.get("$ref"))):
+                if other and isinstance(other, dict) and id(other) not in seen:
+                    seen.add(id(other))
+                    parts.append(other)
+        merged: Json = {}
+        for part in reversed(parts):
+            merged = _combined(merged, part)
+        return {key: value for key, value in merged.items() if key not in ("$ref", "allOf")}
+
+    def _copy(self, node: Json) -> Json:
+        self._count()
+        schema = {key: value for key, value in node.items() if type(value) in _KEYWORDS.get(key, ())}
+        if branches := _branches(node):
+            shared = schema | {key: node[key] for key in ("type",) if key in node}
+            shared.pop("description", None)
+            if not shared.get("properties", True):
+                del shared["properties"]
+            merged = [_combined(shared, branch) if shared else branch for branch in branches]
+            return {"anyOf": [self._inner(branch) for branch in merged]}
+        if not schema.get("enum", True):
+            del schema["enum"]
+        if "enum" in schema or "const" in schema:
+            listed: Json = {key: schema[key] for key in ("enum", "const", "description") if key in schema}
+            types = Schema([listed]).types
+            return {"type": next(iter(types))} | listed if len(types) == 1 else listed
+        types = Schema(
+            [{key: node[key] for key in ("type", "nullable", "properties", "items") if key in node}]
+        ).types
+        if types == {"null"} and node.get("nullable"):
+            return {}
+        typed = [self._typed(name, schema) for name in sorted(types)]
+        return {"anyOf": typed} if len(typed) > 1 else typed[0] if typed else {}
+
+    def _typed(self, name: str, given: Json) -> Json:
+        schema = {"type": name} | {key: value for key, value in given.items() if key not in _HOLD_SCHEMAS}
+        if name == "object":
+            schema |= self._members(given)
+        if name == "array":
+            items = given.get("items", {})
+            leading = items if isinstance(items, list) else given.get("prefixItems")
+            schema |= (
+                {"prefixItems": [*map(self._inner, leading)]} if leading else {"items": self._inner(items)}
+            )
+        if "pattern" in schema and (pattern := _anchored(schema.pop("pattern"))):
+            schema["pattern"] = pattern
+        return schema
+
+    def _members(self, given: Json) -> Json:
+        required = list(dict.fromkeys(key for key in given.get("required", ()) if isinstance(key, str)))
+        declared = given.get("properties", {})
+        properties = {key: self._inner(value) for key, value in declared.items() if value is not False}
+        # An object that declares nothing is a free map. Any other is closed unless it says otherwise.
+        others = given.get("additionalProperties", "properties" not in given or "patternProperties" in given)
+        return {
+            "properties": properties | {key: {} for key in required if key not in properties},
+            **({"required": required} if required else {}),
+            "additionalProperties": others if isinstance(others, bool) else self._inner(others) or True,
+        }
+
+
+_HOLD_SCHEMAS = (
+    "properties",
+    "patternProperties",
+    "additionalProperties",
+    "required",
+    "items",
+    "prefixItems",
+)
+
+
+def _branches(node: Json) -> list[Json]:
+    listed = node.get("anyOf") or node.get("oneOf")
+    if not isinstance(listed, list):
+        return []
+    return [branch if isinstance(branch, dict) else {} for branch in listed if branch is not False]
+
+
+def _combined(base: Json, other: Json) -> Json:
+    combined = base | other
+    if isinstance(base.get("properties"), dict) and isinstance(other.get("properties"), dict):
+        combined["properties"] = base["properties"] | other["properties"]
+    if isinstance(base.get("required"), list) and isinstance(other.get("required"), list):
+        combined["required"] = base["required"] + other["required"]
+    return combined
+
+
+def _anchored(pattern: str) -> str | None:
+    """Backends match a pattern against the whole string, and know only plain regular expressions."""
+    if _BEYOND_GRAMMARS.search(pattern):
+        return None
+    core = pattern.removeprefix("^")
+    ended = core.endswith("$") and not core.endswith("\\$")
+    core = core.removesuffix("$") if ended else core
+    if any(anchor in _ESCAPE_OR_CLASS.sub("", core) for anchor in "^$"):
+        return None
+    core = _ESCAPE_OR_CLASS.sub(lambda match: _spelled_out(match[0]), core)
+    core = f"({core})" if "|" in core else core
+    return f"^{'' if pattern.startswith('^') else '.*'}{core}{'' if ended else '.*'}$"
+
+
+def _spelled_out(text: str) -> str:
+    if text.startswith("["):
+        return re.sub(r"\\(.)", lambda match: _CLASSES.get(match[1], match[0]), text)
+    members = _CLASSES.get(text[1].lower())
+    return f"[{'^' if text[1].isupper() else ''}{members}]" if members else text
