@@ -139,7 +139,10 @@ class PromptEncoder:
                 return "turn_ended"
             return self._continued(conversation, echo, ids)
         repaired = self._splicer.with_stand_in(conversation, echo.position)
-        marked = self._render(repaired, layout)
+        try:
+            marked = self._render(repaired, layout)
+        except ApiError:  # it may quote the stand-in; if the request is at fault, its own rendering says so
+            return "no_seam"
         remainder = self._splicer.remainder(
             repaired, marked, ids if echo.sampled_ids is None else echo.sampled_ids
         )
@@ -201,7 +204,7 @@ class PromptEncoder:
             return True  # requests of this shape will get the template's own message
         try:
             ids = self._segments.encode(marked.render(sample))
-        except (TemplateError, ApiError):
+        except (TemplateError, ApiError, KeyError, ValueError):  # the last two: it cut a placeholder
             return False
         # The clock may have moved on between the renderings.
         return ids == self._tokenizer.encode(before) or ids == self._tokenizer.encode(template.render(sample))

@@ -16,11 +16,12 @@ def context_before(messages: list[Json], position: int) -> list[Json]:
     leading = 0
     while leading < position and messages[leading]["role"] in ("system", "developer"):
         leading += 1
-    if messages[position]["role"] != "user":
-        for earlier in reversed(range(leading, position)):
-            if messages[earlier]["role"] == "user":
-                return [*messages[:leading], messages[earlier]]
-    return messages[:leading]
+    if messages[position]["role"] == "user" or (
+        position == leading and messages[position]["role"] == "system"
+    ):
+        return messages[:leading]
+    users = (messages[n] for n in reversed(range(leading, position)) if messages[n]["role"] == "user")
+    return [*messages[:leading], next(users, {"role": "user", "content": "Hello"})]
 
 
 class OpeningFinder:

@@ -17,6 +17,7 @@ def sample_messages(outline: str, *, id_prefix: str = "call", repeat_ids: bool =
 
     A word is a role, or `call`, `calls` (two), `text_and_call`, `empty` (an assistant turn) or `result`.
     A result answers the next call that waits, or none. Ids have nine characters unless the prefix changes.
+    With `repeat_ids`, every turn's last call has the same id.
     """
     messages: list[Json] = []
     waiting: list[str] = []
@@ -24,7 +25,7 @@ def sample_messages(outline: str, *, id_prefix: str = "call", repeat_ids: bool =
         text = "" if word in ("call", "calls", "empty") else f"Probe{position}Text"
         if word in _CALLS_IN:
             turn = 0 if repeat_ids else position
-            waiting = [f"{id_prefix}{turn:04}{number}" for number in range(_CALLS_IN[word])]
+            waiting = [f"{id_prefix}{turn:04}{number}" for number in range(_CALLS_IN[word], 0, -1)]
             messages.append({"role": "assistant", "content": text, "tool_calls": [*map(_call, waiting)]})
         elif word == "result":
             call_id = waiting.pop(0) if waiting else f"{id_prefix}stray"

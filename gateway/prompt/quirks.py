@@ -94,9 +94,14 @@ def probe_quirks(render: Render) -> Quirks:
     prints_calls = ARGUMENT in one_call
     reasoning_field = next((name for name in REASONING_FIELDS if _reads(probe, name, loop)), None)
     assistant_first = _takes_assistant_first(probe)
+    calls = _probe_calls(probe, one_call, reasoning_field) if prints_calls and tool_role else {}
+    # A template that tells results apart by their ids can lose one that comes again.
+    stray_results = calls.get("repeated_ids", True) and probe.keeps(
+        "result user result", "user assistant result assistant user", "user call result result"
+    )
     return Quirks(
         **_probe_system_messages(probe, loop),
-        **(_probe_calls(probe, one_call, reasoning_field) if prints_calls and tool_role else {}),
+        **calls,
         tool_role=tool_role,
         other_roles=not probe.drops("user assistant narrator user"),
         assistant_first=assistant_first,
@@ -105,8 +110,7 @@ def probe_quirks(render: Render) -> Quirks:
         repeated_assistants=probe.keeps("user assistant assistant user"),
         user_after_result=probe.keeps("user call result user" if tool_role else "user call user"),
         empty_assistant=probe.keeps("user empty user"),
-        stray_results=probe.keeps("result user result", "user assistant result assistant user")
-        and probe.keeps("user call result result"),
+        stray_results=stray_results,
         prints_calls=prints_calls,
         prints_tools=probe.prints_tools,
         reasoning_field=reasoning_field,
@@ -153,7 +157,7 @@ def _probe_calls(probe: Prober, one_call: str, reasoning_field: str | None) -> J
     with_reasoning[1][reasoning_field or "reasoning"] = _THOUGHT
 
     turn = "calls result result" if parallel else "call result"
-    two_turns = sample_messages(f"user {turn} {turn}", repeat_ids=True)
+    two_turns = sample_messages(f"user {turn} call result", repeat_ids=True)
 
     id_shape: IdShape = "any"
     per_turn = False

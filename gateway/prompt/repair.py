@@ -26,6 +26,7 @@ REPAIR_KINDS = frozenset(
 )
 
 _SYSTEM_ROLES = ("system", "developer")
+_ABOUT_CALLS = ("prints_calls", "parallel_calls", "text_beside_calls", "tool_role", "stray_results")
 _TAKES_EVERYTHING = Quirks()
 
 # A result, after the place in its turn of the call that it answers, if it answers one.
@@ -50,6 +51,7 @@ class _History:
         self._takes = quirks
         self._repairs = repairs
         self._ids = None if quirks.id_shape == "any" and quirks.repeated_ids else CallIds(quirks)
+        self._takes_any_calls = self._ids is None and all(getattr(quirks, name) for name in _ABOUT_CALLS)
         self._messages: list[Json] = []
         self._leading = 0  # how many of them are the system messages at the start
         self._added_users = 0
@@ -133,6 +135,10 @@ class _History:
         return message | {self._takes.reasoning_field: message["reasoning"]}
 
     def _add_calls(self, message: Json, results: list[Json]) -> None:
+        if self._takes_any_calls:
+            self._add_assistant(message)
+            self._messages += results
+            return
         calls = message["tool_calls"]
         answers = _pair(calls, results)
         if self._ids:

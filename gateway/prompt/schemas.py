@@ -21,6 +21,7 @@ class SchemaFault:
     what: str  # completes "It cannot print ..."
     examples: tuple[Json, ...]  # each lacks nothing else that a template may want, but a description
     adapt: Callable[[Json], Json]  # returns its argument if that is not of this kind
+    in_choices: bool = True  # whether the members of `anyOf` and its like are adapted too
 
 
 def _type_list(schema: Json) -> Json:
@@ -29,6 +30,12 @@ def _type_list(schema: Json) -> Json:
         return schema
     rest = {key: value for key, value in schema.items() if key != "type"}
     return {"anyOf": [{"type": name} for name in types]} | rest
+
+
+def _null_type(schema: Json) -> Json:
+    if schema.get("type") != "null":
+        return schema
+    return {key: value for key, value in schema.items() if key != "type"} | {"enum": [None]}
 
 
 def _no_type(schema: Json) -> Json:
@@ -41,9 +48,9 @@ def _no_type(schema: Json) -> Json:
     return schema | {"type": "object" if "properties" in schema or "$ref" in schema else "string"}
 
 
-def _filling(schema_type: str, key: str, shape: type, empty: Any) -> Callable[[Json], Json]:
+def _filling(schema_type: str, key: str, empty: Any) -> Callable[[Json], Json]:
     def fill(schema: Json) -> Json:
-        if schema.get("type") != schema_type or isinstance(schema.get(key), shape):
+        if schema.get("type") != schema_type or schema.get(key) is not None:
             return schema
         return schema | {key: empty}
 
@@ -72,11 +79,16 @@ def _described(schema: Json) -> Json:
     return schema | {"description": "" if description is None else _as_text(description)}
 
 
+def _null_description(schema: Json) -> Json:
+    return _described(schema) if "description" in schema else schema
+
+
 _TEXT = {"type": "string", "description": "Text."}
 
 # In this order, since one repair may call for a later one.
 SCHEMA_FAULTS = (
     SchemaFault("schema_type_list", "a list as a type", ({"type": ["string", "null"]},), _type_list),
+    SchemaFault("schema_null_type", "null as a type", ({"type": "null"},), _null_type, in_choices=False),
     SchemaFault(
         "schema_tuple", "a list as an array's items", ({"type": "array", "items": [_TEXT]},), _tuple_items
     ),
@@ -87,25 +99,31 @@ SCHEMA_FAULTS = (
         "schema_no_items",
         "an array without items",
         ({"type": "array"},),
-        _filling("array", "items", dict | list | bool, {}),  # type: ignore[arg-type]
+        _filling("array", "items", {}),
     ),
     SchemaFault(
         "schema_no_properties",
         "an object without properties",
         ({"type": "object", "required": []},),
-        _filling("object", "properties", dict, {}),
+        _filling("object", "properties", {}),
     ),
     SchemaFault(
         "schema_no_required",
         "an object without a list of required properties",
         ({"type": "object", "properties": {"name": _TEXT}},),
-        _filling("object", "required", list, []),
+        _filling("object", "required", []),
     ),
     SchemaFault(
         "schema_default",
         "a default that is not a string beside an enum",
         ({"type": "integer", "enum": [1], "default": 1}, {"type": "string", "enum": ["a"], "default": None}),
         _default_beside_choices,
+    ),
+    SchemaFault(
+        "schema_null_description",
+        "null as a description",
+        ({"type": "string", "description": None},),
+        _null_description,
     ),
 )
 BOOLEAN_SCHEMA = "schema_boolean"
@@ -130,15 +148,17 @@ def example_tool(name: str, parameters: Json | None = None) -> Json:
 
 def example_tools() -> dict[str, list[Json]]:
     """For each kind of fault, tools that have it and no other."""
-    undescribed = {"type": "function", "function": {"name": "plain", "parameters": _object({"text": _TEXT})}}
+    plain = {"name": "plain", "parameters": _object({"text": _TEXT})}
     examples = {
-        UNDESCRIBED_TOOL: [undescribed],
+        UNDESCRIBED_TOOL: [
+            {"type": "function", "function": tool} for tool in (plain, plain | {"description": None})
+        ],
         UNDESCRIBED_PARAMETER: [_tool_with({"type": "string"})],
         OTHER_TOOL_TYPE: [{"type": "web_search"}],
         BOOLEAN_SCHEMA: [_tool_with(True), _tool_with(False)],
     }
     for fault in SCHEMA_FAULTS:
-        examples[fault.kind] = [_tool_with(schema | {"description": "Odd."}) for schema in fault.examples]
+        examples[fault.kind] = [_tool_with({"description": "Odd."} | schema) for schema in fault.examples]
         examples[fault.kind] += [
             example_tool("whole", schema) for schema in fault.examples if schema.get("type") == "object"
         ]
@@ -174,7 +194,10 @@ class _Adapter:
     def __init__(self, faults: Collection[str], repairs: Counter[str]) -> None:
         self._faults = faults
         self._repairs = repairs
-        self._steps = [(fault.kind, fault.adapt) for fault in SCHEMA_FAULTS if fault.kind in faults]
+        self._steps = [fault for fault in SCHEMA_FAULTS if fault.kind in faults]
+        self._needs_object_type = bool(
+            {"schema_no_type", "schema_no_properties", "schema_no_required"} & {*faults}
+        )
         self._reads_schemas = bool(set(faults) - {UNDESCRIBED_TOOL, OTHER_TOOL_TYPE})
 
     def function(self, function: Json) -> Json:
@@ -183,7 +206,7 @@ class _Adapter:
         if not self._reads_schemas:
             return function
         parameters = function["parameters"]
-        if "type" not in parameters:  # whatever it looks like, arguments are an object
+        if "type" not in parameters and self._needs_object_type:
             parameters = self._counted("schema_no_type", parameters, {"type": "object"} | parameters)
         return function | {"parameters": self._schema(parameters)}
 
@@ -192,8 +215,9 @@ class _Adapter:
             schema = self._counted(BOOLEAN_SCHEMA, schema, {} if schema else {"not": {}})
         if not isinstance(schema, dict):
             return schema
-        for kind, adapt in self._steps:
-            schema = self._counted(kind, schema, adapt(schema))
+        for fault in self._steps:
+            if is_parameter or fault.in_choices:
+                schema = self._counted(fault.kind, schema, fault.adapt(schema))
         if is_parameter and UNDESCRIBED_PARAMETER in self._faults:
             schema = self._counted(UNDESCRIBED_PARAMETER, schema, _described(schema))
         return {key: self._member(key, value) for key, value in schema.items()}
