@@ -28,6 +28,28 @@ class Encoder(Protocol):
         """Something harmless for an idle stream. May come before `open`."""
 
 
+class Wrapper:
+    """An encoder that passes everything to another. Subclasses override what they change."""
+
+    def __init__(self, inner: Encoder) -> None:
+        self._inner = inner
+
+    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
+        self._inner.open(head, reasoning_fields)
+
+    def write(self, index: int, events: list[Released]) -> bytes:
+        return self._inner.write(index, events)
+
+    def close(self, usage: Json | None) -> bytes:
+        return self._inner.close(usage)
+
+    def fail(self, error: ApiError) -> bytes:
+        return self._inner.fail(error)
+
+    def keepalive(self) -> bytes:
+        return self._inner.keepalive()
+
+
 # Takes the decoded JSON body. Raises a 400 that names the field.
 Decode = Callable[[Any], tuple[ChatRequest, Encoder]]
 

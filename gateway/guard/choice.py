@@ -1,6 +1,7 @@
 """One choice of a reply. It owns all that is held back, and applies the reply rules when the choice ends."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gateway import jsontext
@@ -64,7 +65,8 @@ class Choice:
         self.outcomes: list[str] = []  # one for each call
         self.decisions: list[Decision] = []
         self.retry_messages: list[Json] = []
-        self.reasoning_log: list[str] | None = None  # set to a list, it collects all reasoning, unmasked
+        self.finish_reason: str | None = None
+        self.on_reasoning: Callable[[str], None] | None = None  # is shown all reasoning, unmasked
         self._syntax = syntax
         self._rules = rules
         self._judge = judge
@@ -157,6 +159,7 @@ class Choice:
             out += self._sampled
         named = self._expected.named_tool is not None
         reason = finish_reason(reason, calls_delivered=bool(verdict.delivered), tool_named=named)
+        self.finish_reason = reason
         out.append(Finish(reason, [{"rule": c.rule, "action": c.action, "tool": c.tool} for c in changes]))
         return out
 
@@ -167,8 +170,8 @@ class Choice:
                 self._text.content(event, out)
             elif isinstance(event, Reasoning):
                 self._text.reasoning(event, out)
-                if self.reasoning_log is not None:
-                    self.reasoning_log.append(event.text)
+                if self.on_reasoning:
+                    self.on_reasoning(event.text)
             else:
                 self._call_event(event, out)
                 continue

@@ -1,4 +1,4 @@
-"""`--stream-arguments`: passes a call's arguments on as they are written, typed as a whole call's would be."""
+"""`--stream-arguments`: passes arguments on as they are written, typed as those of a whole call are."""
 
 from functools import partial
 

@@ -1,7 +1,7 @@
 """The older `functions` and `function_call` fields. They become tools, so that the guard sees them."""
 
-from gateway.api.wire import Encoder
-from gateway.errors import ApiError, bad_request
+from gateway.api.wire import Wrapper
+from gateway.errors import bad_request
 from gateway.events import Call, CallArguments, CallStart, Extra, Finish, Released
 from gateway.jsontext import Json
 
@@ -20,26 +20,11 @@ def modernized(body: Json) -> Json:
     return body
 
 
-class LegacyFunctions:
-    """Wraps a chat encoder, and writes the call as `function_call`."""
-
-    def __init__(self, inner: Encoder) -> None:
-        self._inner = inner
-
-    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
-        self._inner.open(head, reasoning_fields)
+class LegacyFunctions(Wrapper):
+    """Makes a chat encoder write the call as `function_call`."""
 
     def write(self, index: int, events: list[Released]) -> bytes:
-        return self._inner.write(index, [_as_legacy(event) for event in events])
-
-    def close(self, usage: Json | None) -> bytes:
-        return self._inner.close(usage)
-
-    def fail(self, error: ApiError) -> bytes:
-        return self._inner.fail(error)
-
-    def keepalive(self) -> bytes:
-        return self._inner.keepalive()
+        return super().write(index, [_as_legacy(event) for event in events])
 
 
 def _as_legacy(event: Released) -> Released:

@@ -1,0 +1,94 @@
+"""Any OpenAI-compatible server, Ollama among them. The other dialects are differences from this one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from gateway.backends.token_reader import TokenReader, Wanted
+from gateway.errors import ApiError, bad_request
+from gateway.jsontext import Json
+from gateway.prompt.clean import Conversation
+from gateway.prompt.constraint import Constraint
+from gateway.prompt.template import Render
+
+
+class Fetch(Protocol):
+    """A blocking request to the backend: POST with a body, else GET. Raises BackendError unless it is a 200."""
+
+    def __call__(self, path: str, body: Json | None = None) -> Any: ...
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    """What a backend can tell of one of its models."""
+
+    name: str | None = None
+    root: str | None = None  # the hub repo or folder that it was loaded from
+    context_length: int | None = None
+    template: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)  # `eos_token` and its like
+    render: Render | None = None  # the backend's own rendering
+    returns_markers: Callable[[Sequence[str]], bool] = lambda _: False  # on its chat route
+
+
+class Dialect:
+    kind = "generic"
+    owner: str | None = "generic"
+    lists_models = True
+    health_path: str | None = None
+    reasoning_field = "reasoning"
+    history_reasoning_fields: tuple[str, ...] = ("reasoning", "reasoning_content")
+    takes_tags = False
+    takes_schemas = False
+    counts_by_ids = False  # its chat route returns each choice's ids on request
+    reusable_after_stream = True
+    samples_one_choice = False  # in token mode; then each choice is a request of its own
+    strips_special_tokens = False  # from the text of completions, whatever it is asked
+
+    def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
+        """`listed` is the model's entry in `/v1/models`."""
+        length = listed.get("max_model_len")
+        root = listed.get("root")
+        return ServedModel(
+            listed.get("id"),
+            root if isinstance(root, str) else None,
+            length if isinstance(length, int) else None,
+        )
+
+    def chat_fields(self, conversation: Conversation) -> Json:
+        fields: Json = {"messages": [self._message(message) for message in conversation.messages]}
+        if conversation.tools:
+            fields["tools"] = conversation.tools
+        return fields
+
+    def ask_for_markup(self, body: Json, *, tools: bool, reasoning: bool) -> None:
+        """Make the chat route render the tools, and leave in the text what turngate is to parse."""
+
+    def lacks_parser(self, error: ApiError) -> bool:
+        """Whether the refusal means that the request must be sent again with `tool_choice: "none"`."""
+        return False
+
+    def parses_forced_calls(self, *, parserless: bool, takes_over: bool) -> bool:
+        """Whether the chat route is left to enforce `required` or a named tool by itself."""
+        return True
+
+    def constrain(self, body: Json, constraint: Constraint) -> None:
+        """Called only with what `takes_tags` and `takes_schemas` allow."""
+
+    def completion(
+        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+    ) -> tuple[str, type[TokenReader]]:
+        """Finish a request whose `prompt` is token ids. Returns its route, and what reads the reply."""
+        if wanted.prompt_ids is not None:
+            raise bad_request(
+                "return_token_ids", f"a {self.kind} server does not return sampled ids", "unsupported"
+            )
+        return "/v1/completions", TokenReader
+
+    def _message(self, message: Json) -> Json:
+        if "reasoning" not in message:
+            return message
+        fields = {
+            name: value for name, value in message.items() if name not in ("reasoning", "reasoning_content")
+        }
+        return fields | dict.fromkeys(self.history_reasoning_fields, message["reasoning"])

@@ -1,0 +1,87 @@
+"""llama.cpp's llama-server, external or embedded."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
+from gateway.backends.dialects.remote import remote_render
+from gateway.backends.faults import BackendError
+from gateway.backends.token_reader import NativeLlamaReader, TokenReader, Wanted
+from gateway.errors import bad_request
+from gateway.jsontext import Json
+from gateway.prompt.constraint import Constraint
+
+
+class LlamaServer(Dialect):
+    kind = "llama-server"
+    owner = "llamacpp"
+    health_path = "/health"
+    reasoning_field = "reasoning_content"
+    history_reasoning_fields = ("reasoning_content",)
+    takes_schemas = True
+    samples_one_choice = True  # it refuses more choices than it has slots, and counts the usage of only one
+    reusable_after_stream = False  # it closes the connection, whatever its headers promised
+
+    def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
+        name = listed.get("id")
+        try:
+            props = fetch("/props")
+        except BackendError:
+            props = {}
+
+        def returns_markers(markers: Sequence[str]) -> bool:
+            """Its chat route deletes control tokens, which are those that `parse_special` switches."""
+            body = {"model": name, "content": " ".join(markers)}
+            try:
+                as_tokens, as_text = (
+                    fetch("/tokenize", body | {"parse_special": on}) for on in (True, False)
+                )
+            except BackendError:
+                return False
+            return bool(as_tokens == as_text)
+
+        # A request has one slot's share of the context.
+        per_slot = (props.get("default_generation_settings") or {}).get("n_ctx")
+        return replace(
+            super().describe(listed, fetch),
+            context_length=per_slot or (listed.get("meta") or {}).get("n_ctx"),
+            template=props.get("chat_template") or None,
+            variables={token: props[token] for token in ("bos_token", "eos_token") if props.get(token)},
+            render=remote_render(self, name, lambda body: fetch("/apply-template", body)["prompt"]),
+            returns_markers=returns_markers,
+        )
+
+    def ask_for_markup(self, body: Json, *, tools: bool, reasoning: bool) -> None:
+        if tools and "tools" in body:
+            body["tool_choice"] = "none"
+        if reasoning:
+            body["reasoning_format"] = "none"
+
+    def parses_forced_calls(self, *, parserless: bool, takes_over: bool) -> bool:
+        return not takes_over
+
+    def constrain(self, body: Json, constraint: Constraint) -> None:
+        body["response_format"] = {"type": "json_schema", "json_schema": {"schema": constraint.schema}}
+
+    def completion(
+        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+    ) -> tuple[str, type[TokenReader]]:
+        body["preserved_tokens"] = list(special_tokens)
+        # On these routes it ignores `response_format`, and gives no log-probs for 0 alternatives.
+        answer = body.pop("response_format", None) or {}
+        if answer.get("type") in ("json_schema", "json_object"):
+            body["json_schema"] = (answer.get("json_schema") or answer).get("schema") or {"type": "object"}
+        if wanted.top_logprobs is not None:
+            body["logprobs"] = body["n_probs"] = max(wanted.top_logprobs, 1)
+        if wanted.prompt_ids is None:
+            return "/v1/completions", TokenReader
+        if body.get("stream"):
+            problem = (
+                "llama-server leaves ids out of its streams, so exact ids need a request without streaming"
+            )
+            raise bad_request("stream", problem, "unsupported")
+        body |= {"return_tokens": True, "n_predict": body.pop("max_tokens")}
+        body.pop("logprobs", None)
+        if isinstance(body.get("stop"), str):
+            body["stop"] = [body["stop"]]
+        return "/completion", NativeLlamaReader

@@ -1,0 +1,24 @@
+"""Megatron's dynamic text generation server. It has no `/v1/models`, so it must be named."""
+
+from collections.abc import Sequence
+
+from gateway.backends.dialects.generic import Dialect
+from gateway.backends.token_reader import TokenReader, Wanted
+from gateway.errors import bad_request
+from gateway.jsontext import Json
+
+
+class Megatron(Dialect):
+    kind = owner = "megatron"
+    lists_models = False
+    health_path = "/health"
+    reasoning_field = "reasoning_content"
+    samples_one_choice = True
+    strips_special_tokens = True
+
+    def completion(
+        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+    ) -> tuple[str, type[TokenReader]]:
+        if (body.pop("response_format", None) or {}).get("type") not in (None, "text"):
+            raise bad_request("response_format", "Megatron cannot constrain its output", "unsupported")
+        return "/v1/completions", TokenReader

@@ -1,0 +1,72 @@
+"""vLLM. With its own parsers on it deletes markup under `tool_choice: "none"`; without, it allows no other."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from gateway import jsontext
+from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
+from gateway.backends.dialects.remote import remote_render
+from gateway.backends.faults import BackendError
+from gateway.backends.token_reader import TokenReader, Wanted
+from gateway.errors import ApiError
+from gateway.jsontext import Json
+from gateway.prompt.constraint import Constraint
+
+KEEP_SPECIAL_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+
+
+class VLLM(Dialect):
+    kind = owner = "vllm"
+    health_path = "/health"
+    history_reasoning_fields = ("reasoning",)
+    counts_by_ids = True
+    takes_tags = takes_schemas = True
+
+    def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
+        served = super().describe(listed, fetch)
+
+        def prompt_of(body: Json) -> object:
+            tokens = fetch("/tokenize", body)["tokens"]
+            return fetch("/detokenize", {"model": served.name, "tokens": tokens})["prompt"]
+
+        served = replace(
+            served, render=remote_render(self, served.name, prompt_of), returns_markers=lambda _: True
+        )
+        # Only with --enable-tokenizer-info-endpoint.
+        with suppress(BackendError):
+            info = fetch("/tokenizer_info")
+            if isinstance(info, dict) and isinstance(info.get("chat_template"), str):
+                variables = {
+                    name: text
+                    for name, text in info.items()
+                    if name.endswith("_token") and isinstance(text, str)
+                }
+                served = replace(served, template=info["chat_template"], variables=variables)
+        return served
+
+    def ask_for_markup(self, body: Json, *, tools: bool, reasoning: bool) -> None:
+        body |= KEEP_SPECIAL_TOKENS
+
+    def lacks_parser(self, error: ApiError) -> bool:
+        flags = ("tool-call-parser", "enable-auto-tool-choice")
+        return error.status == 400 and any(flag in error.message for flag in flags)
+
+    def parses_forced_calls(self, *, parserless: bool, takes_over: bool) -> bool:
+        return not parserless
+
+    def constrain(self, body: Json, constraint: Constraint) -> None:
+        if constraint.tag:
+            body["structured_outputs"] = {"structural_tag": jsontext.dumps(constraint.tag).decode()}
+        else:
+            body["structured_outputs"] = {"json": constraint.schema}
+
+    def completion(
+        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+    ) -> tuple[str, type[TokenReader]]:
+        body |= KEEP_SPECIAL_TOKENS
+        if wanted.prompt_ids is not None:
+            body["return_token_ids"] = True
+        if wanted.top_logprobs is not None:
+            body["return_tokens_as_token_ids"] = True  # a token's text may be only part of a character
+        return "/v1/completions", TokenReader

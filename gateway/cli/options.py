@@ -1,0 +1,73 @@
+"""Makes flags from the settings' fields, for the commands that take settings."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from click.core import ParameterSource
+
+from gateway.config import ModelSettings, Settings
+from gateway.config.load import flag_of, is_repeatable, load_settings
+
+Command = Callable[..., None]
+
+ALL_SETTINGS = (
+    "backend",
+    "model",
+    *ModelSettings.model_fields,
+    *(
+        field
+        for field in Settings.model_fields
+        if field not in (*ModelSettings.model_fields, "backend", "model", "models")
+    ),
+)
+MODEL_SETTINGS = tuple(ModelSettings.model_fields)
+
+
+def with_settings(fields: tuple[str, ...]) -> Callable[[Command], Command]:
+    """Gives the command these flags and `--config`, and passes it `settings` in their place."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(config: str | None, **arguments: Any) -> None:
+            source = click.get_current_context().get_parameter_source
+            values = {field: arguments.pop(field) for field in fields}
+            given = {
+                field: value
+                for field, value in values.items()
+                if source(field) is ParameterSource.COMMANDLINE
+            }
+            command(settings=load_settings(given, config), **arguments)
+
+        decorated: Command = run
+        for field in reversed(fields):
+            decorated = _option(field)(decorated)
+        return click.option("--config", metavar="FILE", help="A YAML file of settings.")(decorated)
+
+    return decorate
+
+
+def metavar_of(field: str) -> str | None:
+    info = Settings.model_fields[field]
+    if get_origin(info.annotation) is Literal:
+        return "|".join(get_args(info.annotation))
+    metavar = info.json_schema_extra.get("metavar") if isinstance(info.json_schema_extra, dict) else None
+    return metavar if isinstance(metavar, str) else None
+
+
+def default_of(field: str) -> str:
+    default = Settings.model_fields[field].default
+    if isinstance(default, bool):
+        return "on" if default else "off"
+    return str(default) if default else ""
+
+
+def _option(field: str) -> Callable[[Command], Command]:
+    info, flag = Settings.model_fields[field], flag_of(field)
+    description = (info.description or "").replace("`", "")
+    if default_of(field):
+        description += f"  [default: {default_of(field)}]"
+    if info.annotation is bool:
+        return click.option(f"{flag}/--no-{flag[2:]}", help=description)
+    return click.option(flag, metavar=metavar_of(field), multiple=is_repeatable(field), help=description)

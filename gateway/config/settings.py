@@ -1,0 +1,147 @@
+"""Every setting, once. Flags, variables, file keys and the manual's table are all made from these fields."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from gateway import jsontext
+from gateway.jsontext import Json
+
+BackendKind = Literal["auto", "vllm", "llama-server", "sglang", "megatron", "generic"]
+
+
+def _setting(default: Any, metavar: str | None, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, json_schema_extra={"metavar": metavar}, **limits)
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _decoded(value: Any) -> Any:
+    return jsontext.loads(value) if isinstance(value, str) else value
+
+
+Many = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_one_or_many)]
+
+
+class ModelSettings(BaseModel):
+    """What may differ from one served model to the next."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    tool_call_parser: str = _setting("auto", "NAME", "A name from `turngate formats`, `auto` or `none`.")
+    reasoning_parser: str = _setting("auto", "NAME", "A name from `turngate formats`, `auto` or `none`.")
+    enable_auto_tool_choice: bool = _setting(
+        True, None, "When off, calls are kept only for `required` or a named tool."
+    )
+    tool_strict_level: Literal["auto", "function", "parameter"] = _setting(
+        "auto", None, "The least that is enforced while sampling."
+    )
+    tokenizer: str | None = _setting(None, "REPO|DIR", "The model's Hugging Face tokenizer files.")
+    chat_template: str | None = _setting(None, "FILE", "A template to use in place of the tokenizer's.")
+    default_chat_template_kwargs: Annotated[Json, BeforeValidator(_decoded)] = _setting(
+        {}, "JSON", "Template options, under the request's own."
+    )
+    mode: Literal["chat", "tokens"] = _setting(
+        "chat", None, "Who renders the prompt: the backend (`chat`) or turngate (`tokens`)."
+    )
+    inline_reasoning: Literal["auto", "always", "never"] = _setting(
+        "auto",
+        None,
+        "Put past reasoning back into content; `auto`: if the template reads no reasoning field.",
+    )
+    reasoning_field: Literal["auto", "reasoning", "reasoning_content", "both"] = _setting(
+        "auto", None, "The name of reasoning in replies; `auto`: the one that this kind of backend uses."
+    )
+    stream_arguments: bool = _setting(
+        False, None, "Send calls while they are written. A call that breaks off ends in an error."
+    )
+    return_token_ids: bool = _setting(
+        False, None, "Token mode: return ids unasked, and even when policy changed the reply."
+    )
+    policy: Many = _setting((), "NAME|FILE", "A shipped policy or a policy file. Repeatable.")
+
+
+class Settings(ModelSettings):
+    backend: str | None = _setting(None, "URL", "The model server, with or without `/v1`.")
+    backend_kind: BackendKind = _setting("auto", None, "`auto` asks the backend's `/v1/models`.")
+    backend_api_key: str | None = _setting(None, "KEY", "The backend's own key.", repr=False)
+    backend_api_key_file: str | None = _setting(None, "FILE", "Read `--backend-api-key` from a file.")
+    model: str | None = _setting(
+        None, "REPO|FILE", "Run this model in an embedded CPU server instead (extra `local`)."
+    )
+    host: str = _setting("127.0.0.1", "HOST", "The address to listen on.")
+    port: int = _setting(8090, "PORT", "The port to listen on.", ge=0, le=65535)
+    metrics_port: int | None = _setting(
+        None, "PORT", "Serve turngate's metrics there, and the backend's on the main port.", ge=1, le=65535
+    )
+    api_key: Many = _setting((), "KEY", "A key that clients must send. Repeatable.", repr=False)
+    api_key_file: Many = _setting((), "FILE", "Read keys from a file, one a line. Repeatable.")
+    allow_origin: Many = _setting((), "ORIGIN", "Answer CORS for this origin. Repeatable.")
+    relay: Many = _setting((), "PATH", "Another backend route to pass through unguarded. Repeatable.")
+
+    log_level: Literal["debug", "info", "warning", "error"] = _setting(
+        "info", None, "The least that is logged."
+    )
+    log_format: Literal["auto", "json", "console"] = _setting(
+        "auto", None, "`auto`: JSON unless on a terminal."
+    )
+    log_bodies: bool = _setting(False, None, "Log requests and replies, without keys and token ids.")
+
+    keepalive: float = _setting(10, "SECONDS", "Between keep-alive comments on an idle stream.", gt=0)
+    idle_timeout: float = _setting(600, "SECONDS", "Of backend silence that ends a stream.", gt=0)
+    client_timeout: float = _setting(
+        60, "SECONDS", "For a client to finish its request, or to read again once it has stopped.", gt=0
+    )
+    drain_timeout: float = _setting(300, "SECONDS", "For running turns to finish after SIGTERM.", ge=0)
+
+    max_body_bytes: int = _setting(32 * 2**20, "N", "Of a request, after decompression (413).", gt=0)
+    max_json_depth: int = _setting(jsontext.MAX_DEPTH, "N", "Of nesting in a request (400).", gt=0, le=250)
+    max_tools: int = _setting(1024, "N", "In one request (400).", gt=0)
+    max_held_bytes: int = _setting(16 * 2**20, "N", "For one choice, or one backend event (502).", gt=0)
+    max_requests: int = _setting(4096, "N", "At once (503).", gt=0)
+
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+
+    @field_validator("backend")
+    @classmethod
+    def _base_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query:
+            raise ValueError("must be a URL such as http://127.0.0.1:8000")
+        if parts.username or parts.password:
+            raise ValueError("must hold no credentials; use --backend-api-key")
+        return url.rstrip("/").removesuffix("/v1")
+
+    @field_validator("relay")
+    @classmethod
+    def _paths(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(path.startswith("/") and path.isascii() and not set(path) & set("? *") for path in paths):
+            raise ValueError("must be one exact path, such as /v1/score")
+        return paths
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _any_case(cls, level: Any) -> Any:
+        return level.lower() if isinstance(level, str) else level
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.model and self.backend:
+            raise ValueError(
+                "--model runs a model inside turngate, so it cannot be used with --backend. "
+                "A backend's model is named by the client; to load its tokenizer, use --tokenizer."
+            )
+        return self
+
+    def for_model(self, name: str | None) -> ModelSettings:
+        """The top-level values, under whatever the file sets for this name."""
+        own = self.models.get(name or "")
+        values = {field: getattr(self, field) for field in ModelSettings.model_fields}
+        if own is not None:
+            values |= {field: getattr(own, field) for field in own.model_fields_set}
+        return ModelSettings.model_construct(**values)

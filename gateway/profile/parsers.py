@@ -1,0 +1,102 @@
+"""Which parsers a model gets: the operator's, or those that its template shows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gateway.config import ModelSettings
+from gateway.parsing.choose import HARMONY_NAMES, canonical_names, choose_syntax
+from gateway.parsing.engine import Syntax
+from gateway.parsing.markers import spelled
+from gateway.parsing.registry import FROM_TOKENIZER, REASONING_PARSERS, TOOL_PARSERS
+from gateway.prompt.detect import Detection
+
+AUTO, NONE = "auto", "none"
+_CHANNEL_MARKERS = ("next_message", "header_ends", "terminators")
+
+
+@dataclass(frozen=True)
+class ParserChoice:
+    tool: str | None
+    reasoning: str | None
+    warnings: tuple[str, ...] = ()
+
+
+def named_parsers(settings: ModelSettings) -> tuple[str | None, str | None]:
+    """Those that the operator has named. Raises SetupError."""
+    tool, reasoning = (
+        None if name in (AUTO, NONE) else name
+        for name in (settings.tool_call_parser, settings.reasoning_parser)
+    )
+    return canonical_names(tool, reasoning)
+
+
+def choose_parsers(
+    settings: ModelSettings,
+    detection: Detection | None,
+    returns_markers: Callable[[Sequence[str]], bool],
+    *,
+    is_gpt_oss: bool,
+) -> ParserChoice:
+    tool, reasoning = named_parsers(settings)
+    if FROM_TOKENIZER in (tool, reasoning):
+        return ParserChoice(tool, reasoning)
+    found_tool, found_reasoning = (
+        (detection.tool_parser, detection.reasoning_parser) if detection else (None, None)
+    )
+    if is_gpt_oss or (found_tool, found_reasoning) == HARMONY_NAMES:
+        return _harmony(settings, (tool, reasoning), returns_markers)
+    warnings = []
+    if detection:
+        warnings += _misfit(TOOL_PARSERS.flag, tool, found_tool, detection.fitting_tool_parsers)
+        warnings += _misfit(
+            REASONING_PARSERS.flag, reasoning, found_reasoning, detection.fitting_reasoning_parsers
+        )
+    if tool and not reasoning and not found_reasoning:
+        found_reasoning = TOOL_PARSERS[tool].companion
+    if (
+        settings.tool_call_parser == AUTO
+        and found_tool
+        and returns_markers(markers_of(choose_syntax(found_tool, None)))
+    ):
+        tool = found_tool
+    if (
+        settings.reasoning_parser == AUTO
+        and found_reasoning
+        and returns_markers(markers_of(choose_syntax(None, found_reasoning)))
+    ):
+        reasoning = found_reasoning
+    return ParserChoice(tool, reasoning, tuple(warnings))
+
+
+def _harmony(
+    settings: ModelSettings,
+    named: tuple[str | None, str | None],
+    returns_markers: Callable[[Sequence[str]], bool],
+) -> ParserChoice:
+    both_off = settings.tool_call_parser == settings.reasoning_parser == NONE
+    if both_off or not (any(named) or returns_markers(markers_of(choose_syntax(*HARMONY_NAMES)))):
+        return ParserChoice(None, None)
+    warnings = [
+        f"{name} does not fit a gpt-oss model, which writes Harmony; {harmony} is used instead."
+        for name, harmony in zip(named, HARMONY_NAMES, strict=True)
+        if name not in (None, harmony)
+    ]
+    return ParserChoice(*HARMONY_NAMES, tuple(warnings))
+
+
+def _misfit(flag: str, named: str | None, found: str | None, fitting: frozenset[str]) -> list[str]:
+    if named and found and named not in fitting:
+        return [f"{flag} {named} does not fit the chat template; {found} does."]
+    return []
+
+
+def markers_of(syntax: Syntax) -> list[str]:
+    """The outer markers, without which the output cannot be parsed."""
+    markers: list[str] = []
+    if syntax.tools:
+        markers += [*syntax.tools.section.open[:1], *syntax.tools.call.open[:1]]
+    if syntax.reasoning:
+        markers += [*syntax.reasoning.openers[:1], *syntax.reasoning.closers[:1]]
+    for found in filter(None, (syntax.tools, syntax.reasoning)):
+        markers += [marker for name in _CHANNEL_MARKERS for marker in getattr(found.layout, name, ())]
+    return [spelled(marker) for marker in markers]

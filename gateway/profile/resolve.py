@@ -1,0 +1,161 @@
+"""Builds a profile from the settings, the model's files and what the backend says. It may block."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from gateway.backends.dialects import Dialect
+from gateway.backends.dialects.generic import ServedModel
+from gateway.config import ModelSettings
+from gateway.errors import SetupError
+from gateway.files.model import ModelFiles
+from gateway.parsing.choose import advice, choose_syntax, is_gpt_oss
+from gateway.parsing.engine import Syntax
+from gateway.parsing.markers import spelled
+from gateway.parsing.registry import FROM_TOKENIZER
+from gateway.profile.parsers import AUTO, choose_parsers, markers_of, named_parsers
+from gateway.profile.profile import Profile, TokenMode
+from gateway.prompt.detect import detect
+from gateway.prompt.encode import PromptEncoder
+from gateway.prompt.quirks import Quirks, probe_quirks
+from gateway.prompt.template import ChatTemplate
+
+_USUAL_MARKERS = ("<think>", "</think>")
+_SPARE_TOKEN = re.compile(r"reserved|unused|SPECIAL_\d|placeholder")
+
+
+def check_parsers(settings: ModelSettings, files: ModelFiles, model_name: str | None) -> Syntax:
+    """The checks on named parsers that need no backend. Raises SetupError."""
+    tokenizer = files.tokenizer
+    try:
+        return choose_syntax(
+            *named_parsers(settings),
+            vocabulary=tokenizer.tokenizer.get_vocab() if tokenizer and tokenizer.tokenizer else None,
+            response_template=tokenizer.config.get("response_template") if tokenizer else None,
+        )
+    except SetupError as error:
+        model_name = model_name or settings.tokenizer
+        if model_name and settings.tokenizer not in (None, model_name):
+            model_name += f" (--tokenizer {settings.tokenizer})"
+        raise SetupError(f"Model {model_name}: {error}" if model_name else str(error)) from None
+
+
+def resolve_profile(
+    settings: ModelSettings, files: ModelFiles, served: ServedModel, dialect: Dialect
+) -> Profile:
+    """Raises SetupError."""
+    template = files.template or _served_template(served)
+    render = template.render if template else served.render
+    end_of_turn = _end_of_turn(files, served)
+    detection = render and detect(
+        render,
+        template.source if template else None,
+        options=settings.default_chat_template_kwargs,
+        end_of_turn=end_of_turn,
+    )
+    names = [name for name in (served.name, served.root, settings.tokenizer) if name]
+    parsers = choose_parsers(
+        settings,
+        detection,
+        (lambda _: True) if settings.mode == "tokens" else served.returns_markers,
+        is_gpt_oss=any(map(is_gpt_oss, names)),
+    )
+    if FROM_TOKENIZER in (parsers.tool, parsers.reasoning):
+        syntax = _described_syntax(settings, files, served.name)
+    else:
+        syntax = choose_syntax(parsers.tool, parsers.reasoning)
+    syntax = replace(syntax, end_of_turn=(*syntax.end_of_turn, *end_of_turn))
+
+    quirks = probe_quirks(render) if render else Quirks()
+    if syntax.tools and syntax.tools.id_shape != "any":
+        quirks = replace(quirks, id_shape=syntax.tools.id_shape)
+    inlines = settings.inline_reasoning == "always" or (
+        settings.inline_reasoning == "auto" and quirks.reasoning_field is None
+    )
+    inline_markers = _reasoning_markers(syntax) if inlines else None
+    tokenizer = files.tokenizer.tokenizer if files.tokenizer else None
+    warnings = [*parsers.warnings, *filter(None, (advice(parsers.tool, name) for name in names))]
+    return Profile(
+        settings=settings,
+        dialect=dialect,
+        tool_parser=parsers.tool,
+        reasoning_parser=parsers.reasoning,
+        syntax=syntax,
+        reasoning_fields=_reasoning_fields(settings, dialect),
+        inline_markers=inline_markers,
+        detection=detection,
+        quirks=quirks,
+        render=served.render or render,
+        tokenizer=tokenizer,
+        vocabulary=[token.content for token in tokenizer.added_tokens.values()] if tokenizer else None,
+        token_mode=_token_mode(files, template, quirks, syntax, inline_markers)
+        if settings.mode == "tokens"
+        else None,
+        context_length=served.context_length or (files.tokenizer.context_length if files.tokenizer else None),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _described_syntax(settings: ModelSettings, files: ModelFiles, model_name: str | None) -> Syntax:
+    """`hf` on one side and `auto` on the other means both, if the response template describes both."""
+    if AUTO in (settings.tool_call_parser, settings.reasoning_parser):
+        both = dict.fromkeys(("tool_call_parser", "reasoning_parser"), FROM_TOKENIZER)
+        with suppress(SetupError):
+            return check_parsers(settings.model_copy(update=both), files, model_name)
+    return check_parsers(settings, files, model_name)
+
+
+def _served_template(served: ServedModel) -> ChatTemplate | None:
+    """A backend's own template engine may accept what jinja2 does not."""
+    with suppress(SetupError):
+        return ChatTemplate(served.template, served.variables) if served.template else None
+    return None
+
+
+def _end_of_turn(files: ModelFiles, served: ServedModel) -> tuple[str, ...]:
+    tokens = [served.variables.get("eos_token")]
+    if found := files.tokenizer:
+        tokens.append(found.variables.get("eos_token"))
+        if found.tokenizer:
+            tokens += [found.tokenizer.decode([token_id]) for token_id in sorted(found.end_of_turn_ids)]
+    return tuple(dict.fromkeys(token for token in tokens if token and token.strip()))
+
+
+def _reasoning_markers(syntax: Syntax) -> tuple[str, str]:
+    if syntax.reasoning and syntax.reasoning.spans:
+        return spelled(syntax.reasoning.openers[0]), spelled(syntax.reasoning.closers[0])
+    return _USUAL_MARKERS
+
+
+def _reasoning_fields(settings: ModelSettings, dialect: Dialect) -> tuple[str, ...]:
+    if settings.reasoning_field == "both":
+        return "reasoning", "reasoning_content"
+    return (dialect.reasoning_field if settings.reasoning_field == AUTO else settings.reasoning_field,)
+
+
+def _token_mode(
+    files: ModelFiles,
+    template: ChatTemplate | None,
+    quirks: Quirks,
+    syntax: Syntax,
+    inline_markers: tuple[str, str] | None,
+) -> TokenMode:
+    if not (files.tokenizer and (tokenizer := files.tokenizer.tokenizer)):
+        raise SetupError("--mode tokens needs --tokenizer, a repo or folder that has a tokenizer.json.")
+    if template is None:
+        raise SetupError(
+            "--mode tokens needs a chat template, and the tokenizer has none: give --chat-template."
+        )
+    encoder = PromptEncoder(
+        template, tokenizer, quirks, files.tokenizer.end_of_turn_ids, inline_markers or ()
+    )
+    special = [
+        token.content
+        for token in tokenizer.added_tokens.values()
+        if token.special and not _SPARE_TOKEN.search(token.content)
+    ]
+    markers = " ".join(markers_of(syntax))
+    is_described = bool(files.tokenizer.config.get("response_template"))
+    return TokenMode(
+        encoder, tokenizer, tuple(special), is_described or any(token in markers for token in special)
+    )

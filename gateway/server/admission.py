@@ -1,0 +1,51 @@
+"""The requests in flight: how many there may be, and how they end at shutdown."""
+
+import asyncio
+
+from gateway.errors import ApiError
+
+
+class Admission:
+    def __init__(self, limit: int) -> None:
+        self.draining = False
+        self._limit = limit
+        self._tasks: set[asyncio.Task[object]] = set()
+        self._expired = False
+        self._idle = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __enter__(self) -> None:
+        """Holds a slot for the current task. The end of the drain is raised in it as a 503."""
+        if self._expired:
+            raise _shutting_down()
+        if len(self._tasks) >= self._limit:
+            message = f"turngate is serving {self._limit} requests already (--max-requests)."
+            raise ApiError(503, message, code="too_many_requests", headers={"Retry-After": "1"})
+        if task := asyncio.current_task():
+            self._tasks.add(task)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        task = asyncio.current_task()
+        self._tasks.discard(task)
+        if self.draining and not self._tasks:
+            self._idle.set()
+        if self._expired and kind is asyncio.CancelledError and task and not task.uncancel():
+            raise _shutting_down() from None
+
+    async def drain(self) -> None:
+        """Returns when nothing is in flight. Requests that arrive meanwhile are served: routing lags."""
+        self.draining = True
+        while self._tasks:
+            self._idle.clear()
+            await self._idle.wait()
+
+    def end_all(self) -> None:
+        self._expired = True
+        for task in self._tasks:
+            task.cancel()
+
+
+def _shutting_down() -> ApiError:
+    return ApiError(503, "turngate is shutting down.", code="shutting_down", headers={"Retry-After": "1"})

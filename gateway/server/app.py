@@ -1,0 +1,100 @@
+"""The life of the process: start, serve, drain."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from gateway.backends.embedded import embedded_server
+from gateway.backends.http import HttpClient
+from gateway.config import Settings
+from gateway.errors import SetupError
+from gateway.files.records import read_text
+from gateway.profile.parsers import named_parsers
+from gateway.server.access import Access
+from gateway.server.admission import Admission
+from gateway.server.catalog import Catalog
+from gateway.server.listener import listening
+from gateway.server.policies import Policies
+from gateway.server.routes import APIS, Routes
+from gateway.server.turns import Services
+from gateway.telemetry.logs import configure_logging, log
+from gateway.telemetry.metrics import Metrics
+
+_LAG_PROBE_SECONDS = 0.5
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[str]:
+    """A gateway inside another program. Yields its URL, once the backend has been probed."""
+    async with _started(settings) as (services, url):
+        await services.catalog.check()
+        yield url
+
+
+async def serve(settings: Settings) -> None:
+    """Runs until SIGTERM or SIGINT, then drains. A second signal ends the drain."""
+    signals: asyncio.Queue[None] = asyncio.Queue()
+    async with _started(settings) as (services, _):
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+        gc.freeze()  # what start-up has loaded stays for good, and would slow every full collection
+        await signals.get()
+        log.info("draining", in_flight=len(services.admission))
+        waits = [asyncio.create_task(services.admission.drain()), asyncio.create_task(signals.get())]
+        await asyncio.wait(waits, timeout=settings.drain_timeout, return_when=asyncio.FIRST_COMPLETED)
+        log.info("stopping", ended_early=len(services.admission))
+
+
+@asynccontextmanager
+async def _started(settings: Settings) -> AsyncIterator[tuple[Services, str]]:
+    if not (settings.backend or settings.model):
+        raise SetupError("Give --backend URL for a model server, or --model REPO to run a small model here.")
+    configure_logging(settings.log_level, settings.log_format)
+    metrics = Metrics()
+    policies = Policies(settings, metrics)
+    async with AsyncExitStack() as stack:
+        if settings.model:
+            named_parsers(settings)  # a typing error should not wait for a download
+            settings = _with_embedded_model(settings, settings.model, stack)
+        client = HttpClient(settings.backend or "")
+        stack.callback(client.close)
+        admission = Admission(settings.max_requests)
+        metrics.in_flight.set_function(lambda: len(admission))
+        catalog = Catalog(settings, client, metrics, APIS)
+        access = Access(settings.api_key, settings.allow_origin)
+        services = Services(settings, client, metrics, catalog, policies, access, admission)
+
+        routes, host, timeout = Routes(services), settings.host, settings.client_timeout
+        if settings.metrics_port:
+            await stack.enter_async_context(
+                listening(routes.handle_metrics_port, host, settings.metrics_port, timeout)
+            )
+        port = await stack.enter_async_context(listening(routes.handle, host, settings.port, timeout))
+        for watch in (catalog.watch(), policies.watch(), _watch_lag(metrics)):
+            stack.callback(asyncio.create_task(watch).cancel)
+        stack.callback(admission.end_all)
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        log.info("listening", url=url, backend=settings.backend)
+        yield services, url
+
+
+def _with_embedded_model(settings: Settings, model: str, stack: AsyncExitStack) -> Settings:
+    template = read_text(Path(settings.chat_template)) if settings.chat_template else None
+    server = stack.enter_context(embedded_server(model, template))
+    update = {
+        "backend": server.url,
+        "backend_api_key": server.api_key,
+        "tokenizer": settings.tokenizer or server.tokenizer,
+    }
+    return settings.model_copy(update=update)
+
+
+async def _watch_lag(metrics: Metrics) -> None:
+    loop = asyncio.get_running_loop()
+    while True:
+        due = loop.time() + _LAG_PROBE_SECONDS
+        await asyncio.sleep(_LAG_PROBE_SECONDS)
+        metrics.loop_lag.observe(max(loop.time() - due, 0))

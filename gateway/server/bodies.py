@@ -1,0 +1,106 @@
+"""Reads a request's body and sends a whole reply, each within its limits of size and time."""
+
+import asyncio
+import json
+import zlib
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict
+
+from gateway import jsontext
+from gateway.config import Settings
+from gateway.errors import ApiError, bad_request
+from gateway.server.stream import while_client_reads
+
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_FITS_SOCKET_BUFFER = 2**15
+
+
+async def read_body(request: web.BaseRequest, settings: Settings) -> bytes:
+    limit, content = settings.max_body_bytes, request.content
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
+    try:
+        body = content.read_nowait()
+        if not content.at_eof():
+            body = await _read_rest(request, body, settings)
+    except TimeoutError:
+        message = f"The request was not finished in {settings.client_timeout:g} s (--client-timeout)."
+        raise ApiError(408, message, code="request_timeout") from None
+    except (HttpProcessingError, web.RequestPayloadError):
+        raise bad_request(None, "The request's body is not framed correctly.") from None
+    if encoding := request.headers.get("content-encoding"):
+        body = await asyncio.to_thread(_decompressed, body, encoding.lower(), limit)
+    if len(body) > limit:
+        raise _too_large(limit)
+    return body
+
+
+async def _read_rest(request: web.BaseRequest, start: bytes, settings: Settings) -> bytes:
+    if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    pieces, size = [start], len(start)
+    async with asyncio.timeout(settings.client_timeout):
+        while piece := await request.content.readany():
+            pieces.append(piece)
+            size += len(piece)
+            if size > settings.max_body_bytes:
+                raise _too_large(settings.max_body_bytes)
+    return b"".join(pieces)
+
+
+def _decompressed(body: bytes, encoding: str, limit: int) -> bytes:
+    """Done here, since aiohttp would go on inflating the rest of a body that has been refused."""
+    if encoding == "identity":
+        return body
+    if encoding not in ("gzip", "deflate"):
+        raise ApiError(415, "Content-Encoding must be gzip or deflate.", code="unsupported_encoding")
+    try:
+        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(body, limit + 1)
+    except zlib.error:
+        raise bad_request(None, f"The request's body is not valid {encoding}.") from None
+
+
+def _too_large(limit: int) -> ApiError:
+    return ApiError(
+        413, f"The request's body is over {limit} bytes (--max-body-bytes).", code="body_too_large"
+    )
+
+
+def decode_json(body: bytes, max_depth: int) -> Any:
+    try:
+        return jsontext.loads(body, max_depth)
+    except jsontext.TooDeepError as error:
+        raise bad_request(None, f"The request's {error} (--max-json-depth).", "too_deep") from None
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg} at line {error.lineno}, column {error.colno}"
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8"
+    except ValueError:
+        problem = "a number is out of range"
+    raise bad_request(None, f"The request's body is not valid JSON: {problem}.", "invalid_json")
+
+
+def json_response(status: int, body: bytes, headers: CIMultiDict[str]) -> web.Response:
+    headers["Content-Type"] = "application/json"
+    return web.Response(status=status, body=body, headers=headers)
+
+
+def error_response(error: ApiError, headers: CIMultiDict[str]) -> web.Response:
+    headers.update(error.headers)
+    response = json_response(error.status, jsontext.dumps(error.body()), headers)
+    if error.status in (408, 413):
+        response.force_close()
+    return response
+
+
+async def send_whole(
+    request: web.BaseRequest, body: bytes, headers: CIMultiDict[str], timeout_s: float
+) -> web.Response:
+    response = json_response(200, body, headers)
+    if len(body) > _FITS_SOCKET_BUFFER:
+        await response.prepare(request)
+        await while_client_reads(request, response.write_eof(), timeout_s)
+    return response

@@ -1,0 +1,63 @@
+"""Which headers cross turngate, in each direction."""
+
+import random
+import re
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from gateway.backends.http import Headers
+
+_HOP_BY_HOP = frozenset(
+    {b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"}
+    | {b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+)
+# The body is turngate's own on each side, so what describes it does not carry over.
+_OF_THE_BODY = frozenset({b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"etag"})
+_NOT_FORWARDED = (
+    _HOP_BY_HOP | _OF_THE_BODY | {b"host", b"accept-encoding", b"expect", b"x-request-id", b"origin"}
+)
+_NOT_RETURNED = _HOP_BY_HOP | _OF_THE_BODY | {b"date", b"server", b"x-request-id"}
+_CREDENTIALS = frozenset({b"authorization", b"x-api-key", b"api-key"})
+
+_REQUEST_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
+
+
+def request_id_of(request: web.BaseRequest) -> str:
+    given = request.headers.get("x-request-id")
+    return given if given and _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(128):032x}"
+
+
+def trace_id_of(request: web.BaseRequest) -> str | None:
+    given = request.headers.get("traceparent")
+    match = _TRACEPARENT.match(given) if given else None
+    return match[1] if match else None
+
+
+def bearer(key: str | None) -> Headers:
+    return [(b"authorization", b"Bearer " + key.encode())] if key else []
+
+
+def for_backend(request: web.BaseRequest, request_id: str, credentials: Headers | None) -> Headers:
+    """`credentials` replace the client's; with None, the client's pass."""
+    given = [(name.lower(), value) for name, value in request.raw_headers]
+    dropped = _dropped(given, _NOT_FORWARDED if credentials is None else _NOT_FORWARDED | _CREDENTIALS)
+    kept = [header for header in given if header[0] not in dropped]
+    return [*kept, *(credentials or ()), (b"x-request-id", request_id.encode())]
+
+
+def add_from_backend(given: Headers, headers: CIMultiDict[str], *, keep_type: bool) -> None:
+    dropped = _dropped(given, _NOT_RETURNED)
+    for name, value in given:
+        if not (
+            name in dropped
+            or name.startswith(b"access-control-")
+            or (name == b"content-type" and not keep_type)
+        ):
+            headers.add(name.decode(), value.decode(errors="replace"))
+
+
+def _dropped(given: Headers, always: frozenset[bytes]) -> frozenset[bytes]:
+    named = [value for name, value in given if name == b"connection"]
+    return always | {word.strip().lower() for word in b",".join(named).split(b",")} if named else always

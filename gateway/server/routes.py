@@ -1,0 +1,130 @@
+"""The route table. A path matches only as it is listed, so no spelling reaches an unlisted route."""
+
+import asyncio
+import time
+
+from aiohttp import web
+from multidict import CIMultiDict
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from gateway.api import chat
+from gateway.api.wire import Decode
+from gateway.errors import ApiError
+from gateway.server.bodies import error_response, json_response
+from gateway.server.headers import bearer, request_id_of
+from gateway.server.relay import relay
+from gateway.server.turns import Services, TurnHandler, as_api_error
+from gateway.telemetry.logs import describe_exception, log
+from gateway.telemetry.report import outcome_of
+
+GUARDED: dict[str, tuple[str, Decode]] = {
+    "/v1/chat/completions": ("chat", chat.decode),
+    "/chat/completions": ("chat", chat.decode),
+}
+APIS = tuple(dict.fromkeys(api for api, _ in GUARDED.values()))
+RELAYED = ("/v1/models", "/v1/embeddings", "/tokenize", "/detokenize")
+_OPEN = ("/health", "/ready", "/metrics")
+_OK = b'{"status":"ok"}'
+
+
+class Routes:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        # A client whose base URL lacks `/v1` asks for `/models`.
+        self._relayed = {"/models": "/v1/models"} | {
+            path: path for path in (*RELAYED, *services.settings.relay)
+        }
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        services, path = self._services, request.rel_url.raw_path
+        headers = CIMultiDict({"x-request-id": request_id_of(request)})
+        if services.admission.draining:
+            headers["Connection"] = "close"
+        if services.access.add_cors(request, headers):
+            return web.Response(status=204, headers=headers)
+        if path in GUARDED and request.method == "POST":
+            api, decode = GUARDED[path]
+            return await TurnHandler(services, request, api, headers).serve(decode)
+        if path in _OPEN and request.method in ("GET", "HEAD"):
+            try:
+                return await self._open_route(request, path, headers)
+            except ApiError as error:
+                return error_response(error, headers)
+        return await self._other_route(request, path, headers)
+
+    async def handle_metrics_port(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.rel_url.raw_path != "/metrics":
+            return error_response(
+                ApiError(404, "This port serves only /metrics.", code="not_found"), CIMultiDict()
+            )
+        return self._own_metrics()
+
+    def _own_metrics(self) -> web.Response:
+        return web.Response(
+            body=self._services.metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
+
+    async def _open_route(
+        self, request: web.BaseRequest, path: str, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        """Probes and scrapes need no key and no slot, and are not logged."""
+        services = self._services
+        if path == "/metrics":
+            if services.settings.metrics_port is None or request.method == "HEAD":
+                return self._own_metrics()
+            accept = [header for header in request.raw_headers if header[0].lower() == b"accept"]
+            credentials = bearer(services.settings.backend_api_key)
+            return await relay(
+                request, path, services.client, services.settings, accept + credentials, headers
+            )
+        if path == "/ready":
+            if services.admission.draining:
+                raise ApiError(503, "turngate is shutting down.", code="shutting_down")
+            if error := await services.catalog.check():
+                raise ApiError(503, error.message, code=error.code)
+        return json_response(200, _OK, headers)
+
+    async def _other_route(
+        self, request: web.BaseRequest, path: str, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        services, started, request_id = self._services, time.perf_counter(), headers["x-request-id"]
+        error, status, details = None, 499, {}
+        try:
+            services.access.check_key(request)
+            target = self._target(request.method, path)
+            with services.admission:
+                backend_headers = services.backend_headers(request, request_id)
+                response = await relay(
+                    request, target, services.client, services.settings, backend_headers, headers
+                )
+            status = response.status
+        except asyncio.CancelledError as cause:
+            error = as_api_error(cause)
+            raise
+        except Exception as cause:
+            error = as_api_error(cause)
+            details = describe_exception(cause) if error.status == 500 else {}
+            response, status = error_response(error, headers), error.status
+        finally:
+            services.metrics.child(services.metrics.relayed, outcome_of(error)).inc()
+            # An unlisted path is the client's own text.
+            route = path if path in self._relayed or path in GUARDED else None
+            duration_ms = round((time.perf_counter() - started) * 1000, 1)
+            log.info(
+                "relay", request_id=request_id, route=route, status=status, duration_ms=duration_ms, **details
+            )
+        return response
+
+    def _target(self, method: str, path: str) -> str:
+        if path in GUARDED or path in _OPEN or (path in self._relayed and method in ("HEAD", "CONNECT")):
+            allowed = "POST" if path in GUARDED else "GET"
+            raise ApiError(
+                405, f"This route takes {allowed}.", code="method_not_allowed", headers={"Allow": allowed}
+            )
+        if path not in self._relayed:
+            message = (
+                "turngate does not serve this route, because it could bypass the guard. "
+                "To pass it through unguarded, start turngate with --relay PATH."
+            )
+            raise ApiError(404, message, code="not_found")
+        return self._relayed[path]

@@ -1,0 +1,128 @@
+"""The client's side of a stream: its head, keep-alives and back-pressure.
+
+Tokens are written straight to the transport, with the chunk framing done here, because aiohttp's writer
+can only be awaited. This is the one module that relies on how aiohttp frames a response.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from gateway.backends.http import Reply
+from gateway.config import Settings
+from gateway.errors import ApiError
+
+_MAX_UNSENT_BYTES = 2**16  # the transport's own high-water mark
+
+
+async def while_client_reads(request: web.BaseRequest, writing: Awaitable[None], timeout_s: float) -> None:
+    """Wait for a write. A client that takes nothing at all for `timeout_s` is dropped."""
+    task, transport = asyncio.ensure_future(writing), request.transport
+    try:
+        unsent = None
+        while not (await asyncio.wait([task], timeout=timeout_s / 2))[0]:
+            if transport is None or unsent == (unsent := transport.get_write_buffer_size()):
+                if transport:
+                    transport.abort()
+                raise ApiError(499, "The client stopped reading.", code="client_stalled")
+        task.result()
+    finally:
+        task.cancel()
+
+
+class ClientStream:
+    def __init__(
+        self,
+        request: web.BaseRequest,
+        headers: CIMultiDict[str],
+        settings: Settings,
+        keepalive: Callable[[], bytes],
+    ) -> None:
+        self.response: web.StreamResponse | None = None  # once the head has gone out
+        self.source: Reply | None = None  # the backend's reply, which is paused while the client is behind
+        self._request = request
+        self._headers = headers
+        self._settings = settings
+        self._keepalive = keepalive
+        self._loop = asyncio.get_running_loop()
+        self._wake = asyncio.Event()
+        self._early: list[bytes] = []
+        self._transport: asyncio.Transport | None = None
+        self._chunked = True
+        self._behind = False
+        self._wrote_at = self.asked_at = self._loop.time()
+
+    @property
+    def has_begun(self) -> bool:
+        return self.response is not None or bool(self._early)
+
+    def send(self, data: bytes) -> None:
+        transport = self._transport
+        if transport is None:
+            self._early.append(data)
+            self._wake.set()
+        elif not transport.is_closing():
+            transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._chunked else data)
+            self._wrote_at = self._loop.time()
+            if transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
+                self._behind = True
+                self._wake.set()
+                if self.source:
+                    self.source.pause()
+
+    async def attend(self, work: asyncio.Task[None]) -> None:
+        """Do all that needs waiting while `work` sends. Raises what it raises, and a 504 for a silent backend."""
+        work.add_done_callback(lambda _: self._wake.set())
+        settings = self._settings
+        while not work.done():
+            self._wake.clear()
+            now, heard_at = self._loop.time(), self.source.heard_at if self.source else self.asked_at
+            if self._early:
+                await self._open()
+            elif self._behind:
+                await self._catch_up()
+            elif now >= heard_at + settings.idle_timeout:
+                message = f"The model server sent nothing for {settings.idle_timeout:g} s (--idle-timeout)."
+                raise ApiError(504, message, code="backend_silent")
+            elif now >= self._wrote_at + settings.keepalive:
+                self.send(self._keepalive())
+            else:
+                due = min(heard_at + settings.idle_timeout, self._wrote_at + settings.keepalive)
+                timer = self._loop.call_later(max(due - now, 0.001), self._wake.set)
+                try:
+                    await self._wake.wait()
+                finally:
+                    timer.cancel()
+        work.result()
+
+    async def finish(self, last: bytes) -> web.StreamResponse:
+        self.source = None
+        self.send(last)
+        response = self.response or await self._open()
+        if self._behind:
+            await self._catch_up()
+        return response
+
+    async def _open(self) -> web.StreamResponse:
+        # nginx would otherwise buffer the stream.
+        self._headers.update(
+            {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        )
+        self.response = response = web.StreamResponse(headers=self._headers)
+        await response.prepare(self._request)
+        self._chunked = response.headers.get("Transfer-Encoding") == "chunked"  # not for HTTP/1.0
+        self._transport = self._request.transport
+        if self._transport is None:
+            raise ConnectionResetError
+        early, self._early = b"".join(self._early), []
+        self.send(early)
+        return response
+
+    async def _catch_up(self) -> None:
+        await while_client_reads(self._request, self._request.writer.drain(), self._settings.client_timeout)
+        self._behind = False
+        self._wrote_at = self.asked_at = self._loop.time()
+        if self.source:
+            self.source.resume()

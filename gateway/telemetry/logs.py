@@ -1,0 +1,50 @@
+"""The one exit for logs. Only fields that are known to be safe get here, and no exception's message does."""
+
+import logging
+import sys
+import traceback
+from typing import Any
+
+import structlog
+
+from gateway import jsontext
+from gateway.jsontext import Json
+
+log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+
+def configure_logging(level: str, log_format: str) -> None:
+    processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso")]
+    factory: Any
+    if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
+        # Quoted, so that a client's string cannot forge a line or steer the terminal.
+        processors.append(structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True))
+        factory = structlog.PrintLoggerFactory(sys.stderr)
+    else:
+        processors.append(lambda _logger, _method, fields: jsontext.dumps(fields))
+        factory = structlog.BytesLoggerFactory(sys.stderr.buffer)
+    structlog.configure(
+        processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=factory,
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
+    logging.captureWarnings(True)
+
+
+def describe_exception(error: BaseException | None) -> Json:
+    """Its type and where it came from. Its message may quote a prompt, so that is left out."""
+    if error is None:
+        return {}
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [f"{frame.f_globals.get('__name__')}:{line} {frame.f_code.co_name}" for frame, line in frames]
+    return {"exception": type(error).__name__, "traceback": places}
+
+
+class _LibraryHandler(logging.Handler):
+    """Libraries quote what they failed on (aiohttp a request's bytes), so only the place is logged."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        log.warning("library_message", logger=record.name, line=record.lineno, **describe_exception(error))

@@ -1,0 +1,90 @@
+"""Prometheus metrics. Every label value comes from the code, the settings or the backend's list of models."""
+
+from functools import cache
+from typing import Any
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+OUTCOMES = ("ok", "refused", "backend_error", "overloaded", "disconnected", "shutdown", "internal_error")
+CALL_OUTCOMES = ("delivered", "malformed", "cut", "denied", "unwanted")
+
+# vLLM's bounds, so that panels compare.
+_DURATION = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680)
+_FIRST_TOKEN = (
+    *(0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10),
+    *(20, 40, 80, 160, 640, 2560),
+)
+_PER_TOKEN = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80)
+_LAG = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        shared: dict[str, Any] = {"namespace": "turngate", "registry": self.registry}
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, **shared)
+
+        def histogram(name: str, text: str, bounds: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(name, text, labels, buckets=bounds, **shared)
+
+        self.requests = counter("requests", "Turns, by how they ended.", "model", "api", "outcome")
+        self.relayed = counter("relayed_requests", "Requests passed through unguarded.", "outcome")
+        self.in_flight = Gauge("requests_in_flight", "Requests being served.", **shared)
+        self.duration = histogram("request_duration_seconds", "Of turns that succeeded.", _DURATION, "model")
+        self.first_token = histogram(
+            "time_to_first_token_seconds",
+            "Until a stream's first output came from the backend.",
+            _FIRST_TOKEN,
+            "model",
+        )
+        self.per_token = histogram(
+            "time_per_output_token_seconds", "A stream's mean, after its first token.", _PER_TOKEN, "model"
+        )
+        self.tokens = counter(
+            "tokens", "Tokens by kind; cached and reasoning are parts of the others.", "model", "kind"
+        )
+        self.calls = counter("tool_calls", "Calls that the model began, by outcome.", "model", "outcome")
+        self.repairs = counter("request_repairs", "Repairs and losses in requests.", "model", "kind")
+        self.constraints = counter(
+            "constraints", "How forced and strict calls were enforced.", "model", "kind"
+        )
+        self.prefixes = counter("prefix_reuse", "What became of echoed token ids.", "model", "outcome")
+        self.decisions = counter("policy_decisions", "Rules that fired.", "policy", "rule", "action", "mode")
+        self.policy_errors = counter("policy_evaluation_errors", "Conditions that failed.", "policy", "rule")
+        self.reloads = counter("policy_reloads", "Edits of a policy file.", "policy", "outcome")
+        self.policy_stale = Gauge(
+            "policy_stale", "1 while the file on disk is not in force.", ["policy"], **shared
+        )
+        self.policy_info = Gauge("policy_info", "The version in force.", ["policy", "hash"], **shared)
+        self.backend_errors = counter("backend_errors", "Faults and refusals of the backend.", "kind")
+        self.backend_up = Gauge("backend_up", "1 if the last probe of the backend succeeded.", **shared)
+        self.loop_lag = histogram("event_loop_lag_seconds", "How late a timer ran.", _LAG)
+        # `labels` is slow, and the sets are bounded.
+        self.child = cache(_child)
+
+    def start_model(self, model: str, apis: tuple[str, ...]) -> None:
+        """A series that first appears with the value 1 shows no increase, so alerts would miss it."""
+        for outcome in OUTCOMES:
+            for api in apis:
+                self.requests.labels(model, api, outcome)
+        for outcome in CALL_OUTCOMES:
+            self.calls.labels(model, outcome)
+
+    def exposition(self) -> bytes:
+        return generate_latest(self.registry)
+
+
+def _child(metric: Counter | Histogram, *labels: str) -> Any:
+    return metric.labels(*labels)

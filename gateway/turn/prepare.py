@@ -1,0 +1,231 @@
+"""From a conversation to the request that the backend gets, on its chat route or as token ids."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from gateway import jsontext
+from gateway.backends.chat_reader import ChatReader
+from gateway.backends.reader import ReplyReader, present
+from gateway.backends.token_reader import Wanted
+from gateway.errors import bad_request
+from gateway.jsontext import Json
+from gateway.parsing.reading import Expectation
+from gateway.profile import Profile
+from gateway.profile.profile import TokenMode
+from gateway.prompt.clean import Conversation
+from gateway.prompt.constraint import constrain
+from gateway.prompt.encode import Prompt
+from gateway.prompt.inline import inline_reasoning
+from gateway.prompt.repair import repair
+from gateway.request import ChatRequest
+
+# With one of these a client could show the model a prompt that policy has not seen.
+_PROMPT_OVERRIDES = frozenset(
+    {"chat_template", "prompt", "prompt_embeds", "input_ids", "prompt_token_ids", "required_prefix_token_ids"}
+    | {"template", "input_embeds"}
+)
+# turngate sends its own version of these, or applies them itself.
+_REBUILT = frozenset({"messages", "tools", "chat_template_kwargs", "include_reasoning", "stream_options"})
+_CHAT_ONLY = frozenset(
+    {"tool_choice", "parallel_tool_calls", "reasoning_effort", "max_completion_tokens", "documents", "echo"}
+    | {"add_generation_prompt", "continue_final_message", "logprobs", "top_logprobs", "suffix"}
+    | {"return_token_ids", "return_tokenized_data", "prevent_retokenization", "return_raw_text"}
+    | {"return_tokens_as_token_ids", "truncate_prompt_tokens", "add_special_tokens"}
+)
+_OWN_CONSTRAINTS = ("response_format", "structured_outputs", "grammar", "json_schema", "regex", "ebnf")
+_OUTPUT_LIMIT_WITHOUT_CONTEXT = 4096
+
+
+@dataclass(slots=True)
+class Ask:
+    """One request that the turn needs the backend to answer."""
+
+    conversation: Conversation
+    choices: range  # the client's indexes
+    is_retry: bool = False
+
+
+@dataclass(slots=True)
+class BackendHints:
+    """What has been seen of the backend's chat route, beyond the profile."""
+
+    opening: str | None = None
+    parserless: bool = False  # it has refused tools for lack of a parser
+    splits_reasoning: bool = False
+
+
+@dataclass(slots=True)
+class BackendCall:
+    path: str
+    body: bytes
+    reader: ReplyReader
+    expected: Expectation
+    repairs: Counter[str]
+    constraint: str | None  # "tag", "schema" or "unenforced"
+    prefix: str | None = None  # in token mode, what became of echoed ids
+
+
+def wanted_by(request: ChatRequest, profile: Profile, prompt_ids: list[int]) -> Wanted:
+    return Wanted(
+        prompt_ids if request.wants_token_ids or profile.settings.return_token_ids else None,
+        (request.top_logprobs or 0) if request.logprobs else None,
+        bool(request.return_tokens_as_token_ids),
+        bool(request.return_raw_text),
+    )
+
+
+def chat_call(
+    request: ChatRequest,
+    ask: Ask,
+    profile: Profile,
+    expected: Expectation,
+    hints: BackendHints,
+    max_event: int,
+) -> BackendCall:
+    dialect, syntax, conversation = profile.dialect, profile.syntax, ask.conversation
+    if profile.inline_markers:
+        conversation = inline_reasoning(conversation, *profile.inline_markers)
+    conversation = repair(conversation, profile.quirks)
+    repairs = conversation.repairs.copy()
+    body = _passed_through(request, ask, repairs) | dialect.chat_fields(conversation)
+    if conversation.options:
+        body["chat_template_kwargs"] = conversation.options
+    if not conversation.tools:
+        body.pop("tool_choice", None)
+        body.pop("parallel_tool_calls", None)
+    elif hints.parserless:
+        body["tool_choice"] = "none"
+    if syntax.tools or syntax.reasoning:
+        splits = bool(syntax.reasoning or (syntax.tools and syntax.tools.layout))
+        dialect.ask_for_markup(body, tools=bool(syntax.tools), reasoning=splits)
+
+    opening = hints.opening
+    if (
+        request.continue_final_message
+        and not ask.is_retry
+        and isinstance(conversation.messages[-1]["content"], str)
+    ):
+        opening = conversation.messages[-1]["content"]
+    expected = replace(
+        expected, opening=opening, reasoning_off=expected.reasoning_off or hints.splits_reasoning
+    )
+    backend_enforces = dialect.parses_forced_calls(parserless=hints.parserless, takes_over=bool(syntax.tools))
+    constraint = _constrain(body, request, profile, expected, backend_enforces=backend_enforces)
+
+    # Only the ids tell which of several choices was cut, and vLLM calls a cut call finished.
+    counts_ids = (
+        dialect.counts_by_ids and len(ask.choices) > 1 and bool(expected.tools) and not request.stream
+    )
+    hides_ids = counts_ids and not hints.parserless and not request.return_token_ids
+    if hides_ids:
+        body["return_token_ids"] = True
+    reader = ChatReader(max_event, joins_texts=_parses(profile), hides_ids=hides_ids)
+    return BackendCall("/v1/chat/completions", jsontext.dumps(body), reader, expected, repairs, constraint)
+
+
+def encode_prompt(request: ChatRequest, ask: Ask, profile: Profile, mode: TokenMode) -> Prompt:
+    conversation = ask.conversation
+    if profile.inline_markers:
+        conversation = inline_reasoning(conversation, *map(mode.encoder.mark, profile.inline_markers))
+    return mode.encoder.encode(
+        conversation,
+        add_generation_prompt=ask.is_retry or request.add_generation_prompt is not False,
+        continue_final_message=not ask.is_retry and bool(request.continue_final_message),
+        documents=request.documents,
+        required_prefix=None if ask.is_retry else request.required_prefix_token_ids,
+    )
+
+
+def token_call(
+    request: ChatRequest, ask: Ask, profile: Profile, mode: TokenMode, expected: Expectation, max_event: int
+) -> BackendCall:
+    dialect, prompt = profile.dialect, encode_prompt(request, ask, profile, mode)
+    repairs = prompt.repairs.copy()
+    fields = _passed_through(request, ask, repairs, allowed="required_prefix_token_ids")
+    # Megatron fails on a null.
+    body = present({name: value for name, value in fields.items() if name not in _CHAT_ONLY})
+    body |= {
+        "prompt": prompt.ids,
+        "max_tokens": _output_limit(request, len(prompt.ids), profile.context_length),
+    }
+    if dialect.samples_one_choice and isinstance(body.get("seed"), int) and body["seed"] >= 0:
+        body["seed"] += ask.choices.start  # or every choice would be the same
+    wanted = wanted_by(request, profile, prompt.ids)
+    if wanted.top_logprobs is not None:
+        body["logprobs"] = wanted.top_logprobs
+    expected = replace(expected, opening=prompt.opening)
+    constraint = _constrain(body, request, profile, expected, backend_enforces=False)
+    path, reader_class = dialect.completion(body, wanted, mode.special_tokens)
+    decodes_ids = dialect.strips_special_tokens and (mode.has_special_markers or wanted.raw_text)
+    reader = reader_class(
+        max_event, mode.tokenizer, wanted, joins_texts=_parses(profile), decodes_ids=decodes_ids
+    )
+    return BackendCall(path, jsontext.dumps(body), reader, expected, repairs, constraint, prompt.prefix)
+
+
+def _parses(profile: Profile) -> bool:
+    """With no parser, text may be ciphertext that is sealed chunk by chunk."""
+    return bool(profile.syntax.tools or profile.syntax.reasoning)
+
+
+def _passed_through(request: ChatRequest, ask: Ask, repairs: Counter[str], allowed: str = "") -> Json:
+    body = {}
+    for name, value in request.given().items():
+        if name in _PROMPT_OVERRIDES:
+            if name != allowed and value is not None:
+                repairs["prompt_override"] += 1
+        elif name not in _REBUILT:
+            body[name] = value
+    transfer = body.get("kv_transfer_params")
+    if isinstance(transfer, dict) and "prompt_token_ids" in transfer:
+        repairs["prompt_override"] += 1
+        body["kv_transfer_params"] = {
+            name: value for name, value in transfer.items() if name != "prompt_token_ids"
+        }
+    if "n" in body:
+        body["n"] = len(ask.choices)
+    if request.stream:
+        body["stream_options"] = (request.stream_options or {}) | {"include_usage": True}
+    if ask.is_retry:
+        body.pop("continue_final_message", None)
+        body.pop("add_generation_prompt", None)
+    return body
+
+
+def _constrain(
+    body: Json, request: ChatRequest, profile: Profile, expected: Expectation, *, backend_enforces: bool
+) -> str | None:
+    dialect = profile.dialect
+    constraint = constrain(
+        request,
+        profile.syntax,
+        expected,
+        level=profile.settings.tool_strict_level,
+        takes_tags=dialect.takes_tags,
+        vocabulary=profile.vocabulary,
+    )
+    if constraint.schema and backend_enforces:
+        return None
+    if not (constraint.tag or (constraint.schema and dialect.takes_schemas)):
+        return "unenforced" if constraint.unenforced or constraint.schema else None
+    if not expected.forced and any(body.get(name) for name in _OWN_CONSTRAINTS[1:]):
+        return "unenforced"  # a backend takes one grammar, and this one is the client's
+    for name in _OWN_CONSTRAINTS:
+        body.pop(name, None)
+    dialect.constrain(body, constraint)
+    if constraint.schema:
+        expected.reasoning_off = True
+    return "tag" if constraint.tag else "schema"
+
+
+def _output_limit(request: ChatRequest, prompt_tokens: int, context_length: int | None) -> int:
+    limit = request.output_limit
+    if limit is not None and limit < 1:
+        raise bad_request("max_tokens", "must be at least 1")
+    if context_length is None:
+        return limit or _OUTPUT_LIMIT_WITHOUT_CONTEXT
+    room = context_length - prompt_tokens
+    if room < 1:
+        problem = f"This model's maximum context length is {context_length} tokens, and the prompt has {prompt_tokens}."
+        raise bad_request("messages", problem, "context_length_exceeded")
+    return min(limit or room, room)
