@@ -1,5 +1,6 @@
 """The tools that a request offers, and how their schemas type the values that a model writes."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,12 +10,16 @@ from gateway.jsontext import Json
 _LOOSE_TYPE_NAMES = {
     "str": "string",
     "text": "string",
+    "char": "string",
     "int": "integer",
+    "uint": "integer",
+    "long": "integer",
     "float": "number",
     "double": "number",
     "bool": "boolean",
     "list": "array",
     "tuple": "array",
+    "sequence": "array",
     "dict": "object",
     "none": "null",
 }
@@ -27,7 +32,8 @@ _JSON_TYPE_NAMES = {
     list: "array",
     dict: "object",
 }
-_WORDS = {"null": None, "none": None, "true": True, "false": False}
+_WORDS = {"null": None, "true": True, "false": False}
+_LOOSE_NUMBER = re.compile(r"[+-]?(?:[0-9]++|(?P<decimal>[0-9]*+\.[0-9]*+))")
 _CONTAINERS = frozenset({"array", "object"})
 
 
@@ -79,9 +85,9 @@ class Schema:
         """Type a value that the format delivers as raw text."""
         if self.keeps_text:
             return text
+        word = text.strip()
         try:
-            word = text.strip().lower()
-            value: Any = _WORDS[word] if word in _WORDS else jsontext.loads(text)
+            value = _literal(word, loosely="string" not in self.types)
         except ValueError:
             return text
         kind = _JSON_TYPE_NAMES[type(value)]
@@ -136,11 +142,23 @@ class Toolset:
         return arguments | {key: schema.member(key).from_json(arguments[key]) for key in suspects}
 
 
+def _literal(word: str, *, loosely: bool) -> Any:
+    """JSON, or Python's words. `none`, `007` and `+1` are better taken for text wherever text is allowed."""
+    lower = word.lower()
+    if lower in _WORDS:
+        return _WORDS[lower]
+    if word == "None" or (loosely and lower == "none"):
+        return None
+    if loosely and (number := _LOOSE_NUMBER.fullmatch(word)):
+        word = repr(float(word) if number["decimal"] else int(word))
+    return jsontext.loads(word)
+
+
 def _type_names(node: Json) -> Iterator[str]:
     declared = node.get("type")
     for name in declared if isinstance(declared, list) else [declared]:
         if isinstance(name, str):
-            name = name.partition("[")[0].strip().lower()
+            name = name.partition("[")[0].strip().lower().rstrip("0123456789")  # `List[int]`, `int32`
             name = _LOOSE_TYPE_NAMES.get(name, name)
             if name in _JSON_TYPE_NAMES.values():
                 yield name

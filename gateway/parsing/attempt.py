@@ -76,6 +76,10 @@ class Attempt:
         if self._events is not self.reading.events:
             self.reading.events.extend(self._events)
 
+    def can_go_on(self, error: BrokenCallError) -> bool:
+        """Whether the calls that follow a broken one in the same list still count."""
+        return error.contained and not self.format.bare and (not self.in_reasoning or self.name is not None)
+
     def fail(self, error: BrokenCallError) -> None:
         """Give the raw text back, and report the call unless it was only text."""
         text = self.scanner.stop_recording()
@@ -87,9 +91,10 @@ class Attempt:
             self.commit()
         elif self.format.all_or_nothing:
             text, self.gap = "".join(self._uncommitted_text) + text, ""
-        if self.name or (cut and (self.begun or self.scanner.drained)):
+        cut_short = cut and self.scanner.drained
+        if self.name or cut_short or (cut and self.begun):
             self.in_reasoning = False
-        counts = self.name or (not self.format.bare and (self.begun or (cut and self.scanner.drained)))
+        counts = self.name or (not self.format.bare and (self.begun or cut_short))
         if counts and self.tools and not self.in_reasoning:
             self.reading.events.append(CallBroken(self.name, "cut" if cut else "malformed"))
         kind = Reasoning if self.in_reasoning else Content

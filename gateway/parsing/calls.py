@@ -31,7 +31,7 @@ def read_calls(
         attempt.fail(error)
     else:
         attempt.commit()
-        reading.emit(Content, text_after)
+        reading.emit(Content, text_after, hold_newlines=True)
     return not attempt.in_reasoning
 
 
@@ -102,9 +102,9 @@ class _Run:
 
     def _closers(self, gap: str) -> Steps[str]:
         scanner, tool_format = self._scanner, self._format
+        while tool_format.trailers and (yield from scanner.take(any_of(*tool_format.trailers))):
+            gap = yield from scanner.spaces()
         if tool_format.section.close and (yield from scanner.take(any_of(*tool_format.section.close))):
             self._in_section = False
-            gap = yield from scanner.spaces()
-        while tool_format.trailers and (yield from scanner.take(any_of(*tool_format.trailers))):
             gap = yield from scanner.spaces()
         return gap

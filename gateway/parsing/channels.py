@@ -8,9 +8,9 @@ from typing import Literal
 from gateway.events import CallBroken, Content, Reasoning
 from gateway.parsing.calls import read_calls
 from gateway.parsing.format import ToolFormat
-from gateway.parsing.marked import FORCED_JSON
-from gateway.parsing.markers import any_of
-from gateway.parsing.reading import Reading
+from gateway.parsing.marked import read_forced_json
+from gateway.parsing.markers import Markers, any_of
+from gateway.parsing.reading import Reading, TextKind
 from gateway.parsing.scanner import Steps
 
 Destination = Literal["reasoning", "content", "call", "nowhere"]
@@ -39,26 +39,28 @@ class Channels:
     drops_unwanted_calls: bool = False
 
     def prefill(self, opening: str) -> str:
-        start = opening.rfind(self.next_message[0])
-        message = opening[start:] if start >= 0 else opening
-        return message if any(end in message for end in self.header_ends) else ""
+        """The header of the message that the prompt leaves open, if the header is whole."""
+        message = opening[max(opening.rfind(self.next_message[0]), 0) :]
+        end = any_of(*self.header_ends).whole.search(message)
+        return message[: end.end()] if end and not any_of(*self.terminators).whole.search(message) else ""
 
     def read(self, reading: Reading) -> Steps[None]:
-        scanner = reading.scanner
-        if reading.expected.forced and (yield from scanner.peek(any_of(*FORCED_JSON.bare))):
-            yield from read_calls(reading, FORCED_JSON)
+        yield from read_forced_json(reading)
+        kind: TextKind = Content  # of text with no header, as when the backend has parsed the channels itself
         while True:
-            header = yield from self._header(reading)
-            destination = self.route(header) if header else "content"
-            if header and destination == "call":
-                if (yield from self._call(reading, header)):
-                    continue
-                destination = "nowhere" if self.drops_unwanted_calls else "content"
-            if not (yield from self._text(reading, destination)):
+            header = yield from self._header(reading, kind)
+            if header:
+                kind = Reasoning if self.route(header) == "reasoning" else Content
+                reading.reasoning_ended = kind is Content
+            marker = yield from (self._body(reading, header) if header else self._text(reading, kind))
+            if marker is None:
                 return
+            if marker in self.terminators:
+                reading.scanner.accept()
+                kind, reading.reasoning_ended = Content, True
 
-    def _header(self, reading: Reading) -> Steps[Header | None]:
-        """Text that is no header is content, as when the backend has parsed the channels itself."""
+    def _header(self, reading: Reading, kind: TextKind) -> Steps[Header | None]:
+        """What turns out to be no header is text of the given kind."""
         scanner = reading.scanner
         blank = yield from scanner.spaces()
         starts = any_of(*self.next_message, *self.header_starts, *self.header_ends)
@@ -73,36 +75,36 @@ class Channels:
                 return Header(channel[1] if channel else None, recipient[1] if recipient else None, end)
         # One character is consumed, so that a garbled header is not found again.
         scanner.position += len(first)
-        reading.emit(Content, blank + first)
+        reading.emit(kind, blank + first)
         return None
 
-    def _call(self, reading: Reading, header: Header) -> Steps[bool]:
-        """Returns False if the body is still to be read, as text."""
-        name = None
-        if self.recipient_prefix is not None and header.recipient:
-            name = header.recipient.removeprefix(self.recipient_prefix)
-        if not (reading.tools and reading.expected.tools):
-            return False
-        reading.reasoning_ended = True
-        blank = yield from reading.scanner.spaces()
-        if self.calls.call.open and not (yield from reading.scanner.peek(self.calls.openers)):
-            reading.emit(Content, blank)
-            return False
-        yield from read_calls(reading, self.calls, name=name)
-        return True
-
-    def _text(self, reading: Reading, destination: Destination) -> Steps[bool]:
-        """Returns False at the end of the output."""
-        ends = any_of(*self.terminators, *self.next_message)
-        if destination == "nowhere":
+    def _body(self, reading: Reading, header: Header) -> Steps[str | None]:
+        """Returns the marker that ends the message, "" if a call has consumed it, or None at the end."""
+        destination = self.route(header)
+        if destination == "call" and reading.tools and reading.expected.tools:
+            return (yield from self._calls(reading, header))
+        if destination == "nowhere" or (destination == "call" and self.drops_unwanted_calls):
             reading.events.append(CallBroken(None, "unwanted"))
-            marker = yield from reading.scanner.seek(ends, lambda _: None)
-        elif destination == "reasoning":
-            reading.reasoning_ended = False
-            marker = yield from reading.text_until(Reasoning, ends)
-            reading.reasoning_ended = marker is not None
-        else:
-            marker = yield from reading.text_until(Content, ends)
-        if marker in self.terminators:
-            reading.scanner.accept()
-        return marker is not None
+            return (yield from reading.scanner.seek(self._ends, lambda _: None))
+        return (yield from self._text(reading, Reasoning if destination == "reasoning" else Content))
+
+    def _calls(self, reading: Reading, header: Header) -> Steps[str | None]:
+        yield from reading.scanner.spaces()
+        openers = self.calls.openers.markers
+        if not openers:
+            name = None
+            if self.recipient_prefix is not None and header.recipient:
+                name = header.recipient.removeprefix(self.recipient_prefix)
+            yield from read_calls(reading, self.calls, name=name)
+            return ""
+        markers = any_of(*self._ends.markers, *openers)
+        while (marker := (yield from reading.text_until(Content, markers))) in openers:
+            yield from read_calls(reading, self.calls)
+        return marker
+
+    def _text(self, reading: Reading, kind: TextKind) -> Steps[str | None]:
+        return reading.text_until(kind, self._ends)
+
+    @property
+    def _ends(self) -> Markers:
+        return any_of(*self.terminators, *self.next_message)

@@ -60,7 +60,9 @@ class Parser:
         self._needs_grammar: Callable[[str], object] | None = None
         self._plain_kind: TextKind = Content
         if layout and expected.opening and not expected.reasoning_off:
-            self._advance(layout.prefill(expected.opening))
+            prefill = layout.prefill(expected.opening)
+            reading.prefilled = len(prefill)
+            self._advance(prefill)
             reading.events.clear()
 
     @property

@@ -11,7 +11,19 @@ from gateway.parsing.reading import Reading
 from gateway.parsing.scanner import Steps
 
 _NEWLINES = re.compile(r"\n*")
-FORCED_JSON = ToolFormat(ForcedJson(), bare=("{", "[␣{"), runs_on=True)
+_FORCED_JSON = ToolFormat(ForcedJson(), bare=("{", "[␣{"), runs_on=True)
+_NAME = re.compile(r"[\w.:-]*")
+
+
+def read_forced_json(reading: Reading) -> Steps[None]:
+    """Where a call is required, a plain schema may have made the model leave its own format."""
+    if reading.expected.forced and reading.expected.tools:
+        blank = yield from reading.scanner.spaces()
+        if (yield from reading.scanner.peek(any_of(*_FORCED_JSON.bare))):
+            reading.emit(Content, blank)
+            yield from read_calls(reading, _FORCED_JSON)
+        else:
+            reading.scanner.push_back(blank)
 
 
 class MarkedTurn:
@@ -25,7 +37,8 @@ class MarkedTurn:
         self._closer_due = False  # a call ended the reasoning, and the model may still close it
 
     def read(self) -> Steps[None]:
-        self._reading.emit(Content, self._format.prefix)
+        if not self._reading.expected.reasoning_off:
+            self._reading.emit(Content, self._format.prefix)
         inside = bool(self._format.spans) and (yield from self._lead())
         while True:
             if inside:
@@ -59,21 +72,36 @@ class MarkedTurn:
 
     def _read_reasoning(self) -> Steps[None]:
         reading, reasoning = self._reading, self._format
-        ends = (*self._closers, *reasoning.answer.open)
+        ends = self._closers
+        noise = (*reasoning.noise, *(reasoning.openers if reasoning.repeats else ()))
         call_openers: tuple[str, ...] = ()
         if reasoning.tool_ends:
             call_openers = tuple(reading.tools.openers.markers) if reading.tools else (reasoning.tool_ends,)
-        markers = any_of(*ends, *call_openers, *reasoning.noise)
+        markers = any_of(*ends, *call_openers, *noise)
         while marker := (yield from reading.text_until(Reasoning, markers, hold_newlines=True)):
             if marker in ends:
                 yield from self._cross(marker)
                 return
-            if marker in reasoning.noise:
+            if marker in noise:
                 self._scanner.accept()
-            elif not reading.tools or (yield from read_calls(reading, reading.tools, in_reasoning=True)):
+            elif (yield from self._call_begins()):
                 reading.reasoning_ended = self._closer_due = True
                 self._may_open = reasoning.repeats
                 return
+
+    def _call_begins(self) -> Steps[bool]:
+        """Read on from a call's opener in reasoning, which may only be naming it."""
+        reading, scanner = self._reading, self._scanner
+        if reading.tools:
+            return (yield from read_calls(reading, reading.tools, in_reasoning=True))
+        # With no tool format to ask: in every family a bracket follows, perhaps after the tool's name.
+        text = scanner.accept()
+        text += yield from scanner.run(_NAME)
+        text += yield from scanner.spaces()
+        follower = yield from scanner.peek(any_of("{", "[", "<", *self._closers))
+        begins = scanner.drained if follower is None else follower not in self._closers
+        reading.emit(Content if begins else Reasoning, text, hold_newlines=True)
+        return begins
 
     def _read_content(self) -> Steps[bool]:
         """Returns True where reasoning opens, and False at the end of the output."""
@@ -102,12 +130,9 @@ class MarkedTurn:
                 self._scanner.accept()
 
     def _bare_calls(self) -> Steps[None]:
-        expected = self._reading.expected
-        candidates = [FORCED_JSON] if expected.forced and expected.tools else []
-        if self._tools and self._tools.bare and not expected.json_answer:
-            candidates.append(self._tools)
-        for tool_format in candidates:
-            self._reading.emit(Content, (yield from self._scanner.spaces()))
-            if (yield from self._scanner.peek(any_of(*tool_format.bare))):
-                yield from read_calls(self._reading, tool_format)
-                return
+        reading, tools = self._reading, self._tools
+        yield from read_forced_json(reading)
+        if tools and tools.bare and not reading.expected.json_answer:
+            reading.emit(Content, (yield from self._scanner.spaces()))
+            if (yield from self._scanner.peek(any_of(*tools.bare))):
+                yield from read_calls(reading, tools)

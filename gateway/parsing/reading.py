@@ -52,6 +52,7 @@ class Reading:
         self.scanner = Scanner()
         self.events: list[Parsed] = []
         self.cut = False  # the output ended at the length limit
+        self.prefilled = 0  # how many of the first characters are the prompt's
         self.reasoning_ended = False
         # Set while plain text is being read, so that the engine can pass such text by the grammar.
         self.resting: tuple[TextKind, Markers] | None = None

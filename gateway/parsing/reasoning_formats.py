@@ -54,8 +54,9 @@ _QWEN3 = replace(_THINK, start=_enable_thinking, tool_ends="<tool_call>")
 _GLM = replace(_QWEN3, start=_either_switch(default=True))
 _NEMOTRON = replace(_QWEN3, rewrite=reasoning_as_content)
 _HUNYUAN = ReasoningFormat((suffixed_element("think"),), required_tokens=("<think…>", "</think…>"))
+_KIMI_K3_ENDS = ("<|close|>␣response␣<|sep|>", "<|close|>␣message␣<|sep|>")
 _COHERE = ReasoningFormat(
-    (Span("<|START_THINKING|>", "<|END_THINKING|>"),),
+    (Span("<|START_THINKING|>", ("<|END_THINKING|>", "<|START_RESPONSE|>")),),
     start=_OUTSIDE,
     tool_ends="<|START_ACTION|>",
     repeats=True,
@@ -138,14 +139,16 @@ REASONING_FORMATS: dict[str, ReasoningFormat] = {
         start=_OUTSIDE,
     ),
     "kimi_k3": ReasoningFormat(
-        (Span("<|open|>␣think␣<|sep|>", "<|close|>␣think␣<|sep|>"),),
+        (Span("<|open|>␣think␣<|sep|>", ("<|close|>␣think␣<|sep|>", "<|open|>␣response␣<|sep|>")),),
         start=_kimi_k3_switch,
-        answer=Span("<|open|>␣response␣<|sep|>", ("<|close|>␣response␣<|sep|>", "<|close|>␣message␣<|sep|>")),
+        answer=Span("<|open|>␣response␣<|sep|>", _KIMI_K3_ENDS),
+        noise=_KIMI_K3_ENDS,
         end_of_turn=("<|end_of_msg|>",),
     ),
     "cohere_command3": _COHERE,
     "cohere_command4": replace(
         _COHERE,
+        spans=(Span("<|START_THINKING|>", ("<|END_THINKING|>", "<|START_TEXT|>", "<|START_RESPONSE|>")),),
         start=always(Start.INSIDE),
         answer=Span(("<|START_TEXT|>", "<|START_RESPONSE|>"), ("<|END_TEXT|>", "<|END_RESPONSE|>")),
     ),

@@ -7,15 +7,9 @@ from gateway.parsing.reading import TextKind
 from gateway.parsing.scanner import Scanner, Sink, Steps, Transducer
 
 _ESCAPED_NEWLINES = ("\\r\\n", "\\n", "\\r")
-# Code and mathematics keep their backslashes. An inline span that is never closed ends with its line.
-_VERBATIM_SPANS = {
-    "```": ("```",),
-    "`": ("`", "\n"),
-    "$$": ("$$",),
-    "$": ("$", "\n"),
-    "\\(": ("\\)",),
-    "\\[": ("\\]",),
-}
+# Code and mathematics keep their backslashes. An inline span counts only if its closer is near, on its line.
+_INLINE_SPANS = {"`": "`", "$": "$", "\\(": "\\)"}
+_VERBATIM_SPANS = {"```": "```", "$$": "$$", "\\[": "\\]", **_INLINE_SPANS}
 
 
 class UnescapeNewlines:
@@ -45,8 +39,12 @@ def _unescape(scanner: Scanner, write: Sink) -> Steps[None]:
     while marker := (yield from scanner.seek(markers, write)):
         scanner.accept()
         write("\n" if marker in _ESCAPED_NEWLINES else marker)
-        if marker in _VERBATIM_SPANS:
-            yield from scanner.seek(any_of(*_VERBATIM_SPANS[marker]), write)
+        closer = _VERBATIM_SPANS.get(marker)
+        if closer and marker in _INLINE_SPANS:
+            _, found = yield from scanner.look(any_of(closer, "\n"))
+            closer = closer if found == closer else None
+        if closer:
+            yield from scanner.seek(any_of(closer), write)
             write(scanner.accept())
 
 

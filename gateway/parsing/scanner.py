@@ -58,6 +58,11 @@ class Scanner:
         self.position += len(before) + len(self.matched)
         return self.matched
 
+    def advance(self, length: int) -> str:
+        """Consume text that has been looked at."""
+        self.position += length
+        return self.text[self.position - length : self.position]
+
     def peek(self, markers: Markers) -> Steps[str | None]:
         """The marker that comes next, if one does."""
         while True:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gateway import jsontext
@@ -35,7 +36,7 @@ class GemmaCall:
         def read_argument() -> Steps[None]:
             key = yield from self._key(scanner)
             member = schema.member(key)
-            tap = None if member.decodes_strings else lambda text: members.piece(key, text)
+            tap = partial(members.piece, key) if _admits_text(member) else None
             members.put(key, (yield from self._value(scanner, member, closer, 1, tap)))
 
         yield from read_items(scanner, closer, read_argument, 0)
@@ -79,7 +80,7 @@ class GemmaCall:
 
         yield from scanner.spaces()
         if (text := (yield from self._string(scanner, tap))) is not None:
-            return text
+            return text if _admits_text(schema) else schema.from_text(text)
         bracket = yield from scanner.take(any_of("[", "{"))
         if bracket == "[":
             yield from read_items(scanner, "]", read_item, depth)
@@ -90,6 +91,10 @@ class GemmaCall:
         pieces: list[str] = []
         yield from scanner.seek(any_of(",", closer, "<"), pieces.append)
         return _typed_word("".join(pieces).strip(), schema)
+
+
+def _admits_text(schema: Schema) -> bool:
+    return schema.keeps_text or "string" in schema.types
 
 
 def _typed_word(word: str, schema: Schema) -> Any:

@@ -17,6 +17,7 @@ _OBJECT = any_of("{")
 _ARRAY = any_of("[")
 _QUOTE = any_of('"')
 _ARGUMENTS_STARTS = ("{", '"{')
+_WHOLE_CALL_STARTS = any_of('{␣"name"', '{␣"type"', '{␣"arguments"', '{␣"parameters"')
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,17 @@ class JsonCalls:
             raise BrokenCallError
         attempt.begun = True
         members: Json = {}
-        started_as, valid = None, True
+        streamed: tuple[str, Any] | None = None  # the name and arguments that were reported as they came
+        valid = True
         after = ","
         while after == ",":
             key = yield from _read_key(attempt)
-            name = members.get(self.name_key) if self.name_key else key
+            name = self._owner(attempt, members, key)
             try:
-                if isinstance(name, str) and (key in self.argument_keys or not self.name_key):
-                    attempt.start(started_as := name, self._id(members))
+                if name and attempt.reading.expected.fragments and valid and streamed is None:
+                    attempt.start(name, self._id(members))
                     members[key] = yield from read_arguments(attempt)
+                    streamed = name, members[key]
                 else:
                     members[key] = yield from read_value(scanner, attempt.format.call.open)
             except BrokenCallError as error:
@@ -61,9 +64,19 @@ class JsonCalls:
         if not valid:
             raise BrokenCallError(contained=True)
         name, arguments = self._shape(attempt, members)
-        if name != started_as:
+        if streamed is None:
             attempt.start(name, self._id(members))
-        return arguments
+        elif streamed != (name, arguments):  # a repeated member has replaced what was sent
+            raise BrokenCallError(contained=True)
+        return as_arguments(arguments)
+
+    def _owner(self, attempt: Attempt, members: Json, key: str) -> str | None:
+        """The tool whose arguments follow this key, if they do and it has been named."""
+        name = members.get(self.name_key) if self.name_key else key
+        if not isinstance(name, str) or (self.name_key and key not in self.argument_keys):
+            return None
+        attempt.identify(name)
+        return name
 
     def _note_name(self, attempt: Attempt, name: str) -> None:
         # Without a marker, `{"name": ...}` is an ordinary answer until its arguments begin.
@@ -76,7 +89,7 @@ class JsonCalls:
         call_id = members.get(self.id_key)
         return str(call_id) if isinstance(call_id, str | int) else None
 
-    def _shape(self, attempt: Attempt, members: Json) -> tuple[str, Json]:
+    def _shape(self, attempt: Attempt, members: Json) -> tuple[str, Any]:
         if self.name_key is None:
             name, given = next(iter(members)) if len(members) == 1 else None, list(members.values())
         else:
@@ -84,7 +97,7 @@ class JsonCalls:
             given = [members[key] for key in self.argument_keys if key in members]
         if not isinstance(name, str) or (attempt.format.bare and not given):
             raise BrokenCallError(contained=True)
-        return name, as_arguments(given[0] if given else {})
+        return name, given[0] if given else {}
 
 
 @dataclass(frozen=True)
@@ -119,8 +132,8 @@ class ForcedJson:
         if name is None or not (yield from attempt.scanner.peek(_OBJECT)):
             return (yield from JsonCalls().read(attempt))
         attempt.start(name)
-        # The object may be a whole call in a bare format, unless the tool's own keys could be its members.
-        if attempt.reading.tools and attempt.reading.tools.bare:
+        # The object may be a whole call, unless the tool's own keys could be its members.
+        if (yield from attempt.scanner.peek(_WHOLE_CALL_STARTS)):
             value = as_arguments((yield from read_value(attempt.scanner)))
             inner = [value[key] for key in JsonCalls.argument_keys if key in value]
             wrapped = value.get("name") == name and inner and set(value) - attempt.schema.declared_keys()

@@ -8,6 +8,7 @@ from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Steps
 
 _COMMA = any_of(",")
+_NEXT_ITEM = any_of(",")
 _CLOSER = any_of("]")
 
 
@@ -20,8 +21,7 @@ def read_list(attempt: Attempt, read_call: Callable[[Attempt], Steps[Json]]) -> 
         try:
             attempt.end((yield from read_call(attempt)))
         except BrokenCallError as error:
-            goes_on = error.contained and not attempt.format.bare and not attempt.in_reasoning
-            if not (goes_on and (yield from scanner.peek(any_of(",␣{")))):
+            if not (attempt.can_go_on(error) and (yield from scanner.peek(_NEXT_ITEM))):
                 raise
             attempt.fail(error)
             scanner.start_recording()
@@ -30,6 +30,8 @@ def read_list(attempt: Attempt, read_call: Callable[[Attempt], Steps[Json]]) -> 
         comma = yield from scanner.take(_COMMA)
         yield from scanner.spaces()
         if (yield from scanner.take(_CLOSER)) or scanner.ran_out:
+            if failed:  # no good call came after it, so the rest of the list is part of its text
+                raise BrokenCallError
             return
         if not comma:
             if attempt.format.all_or_nothing and not attempt.format.closers:

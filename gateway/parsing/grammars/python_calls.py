@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,29 +40,44 @@ class PythonCalls:
         if attempt.format.bare:
             raise BrokenCallError
         while True:
-            attempt.end((yield from self._read_call(attempt)))
+            failed = False
+            try:
+                attempt.end((yield from self._read_call(attempt)))
+            except BrokenCallError as error:
+                if not attempt.can_go_on(error):
+                    raise
+                attempt.fail(error)
+                scanner.start_recording()
+                failed = True
             yield from scanner.spaces()
             if (yield from scanner.peek(any_of(*attempt.format.closers))) or scanner.ran_out:
+                if failed:
+                    raise BrokenCallError
                 return
-            attempt.absorb()
+            separator = attempt.absorb()
+            attempt.gap = separator if failed else ""
 
     def _read_call(self, attempt: Attempt) -> Steps[Json]:
         scanner = attempt.scanner
-        name = yield from scanner.run(_NAME)
-        if not (yield from scanner.take(any_of("("))):
-            raise BrokenCallError
-        attempt.start(name)
+        attempt.start((yield from _read_name(scanner)))
         members = Members(attempt)
+        try:
+            yield from self.read_arguments(scanner, members.put)
+        except BrokenCallError:
+            if attempt.format.bare or scanner.ran_out:
+                raise
+            raise BrokenCallError(contained=(yield from _skip_arguments(attempt))) from None
+        return members.close()
 
+    def read_arguments(self, scanner: Scanner, put: Callable[[str, Any], None]) -> Steps[None]:
         def read_argument() -> Steps[None]:
             key = yield from scanner.run(_NAME)
             yield from expect(scanner, "=")
             if not key:
                 raise BrokenCallError
-            members.put(key, (yield from self._value(scanner, 1)))
+            put(key, (yield from self._value(scanner, 1)))
 
         yield from read_items(scanner, ")", read_argument, 0)
-        return members.close()
 
     def _value(self, scanner: Scanner, depth: int) -> Steps[Any]:
         yield from scanner.spaces()
@@ -125,6 +141,59 @@ class PythonCalls:
         except ValueError:
             pass
         raise BrokenCallError
+
+
+def parse_call_list(text: str) -> list[tuple[str, Json]]:
+    """For a list whose whole text is at hand. Raises ValueError."""
+    scanner = Scanner()
+    scanner.add(text.rstrip())
+    scanner.closed = True
+    calls: list[tuple[str, Json]] = []
+
+    def read_call() -> Steps[None]:
+        calls.append(((yield from _read_name(scanner)), {}))
+        yield from PythonCalls().read_arguments(scanner, calls[-1][1].__setitem__)
+
+    try:
+        next(expect(scanner, "["), None)
+        next(read_items(scanner, "]", read_call, 0), None)
+    except BrokenCallError:
+        raise ValueError("not a list of calls") from None
+    if not scanner.drained:
+        raise ValueError("text follows the list")
+    return calls
+
+
+def _read_name(scanner: Scanner) -> Steps[str]:
+    name = yield from scanner.run(_NAME)
+    if not (yield from scanner.take(any_of("("))):
+        raise BrokenCallError
+    return name
+
+
+def _skip_arguments(attempt: Attempt) -> Steps[bool]:
+    """Pass over the rest of a broken call, strings included. Returns whether its end was found."""
+    scanner = attempt.scanner
+    stops = ("<", "\n")
+    depth = 1
+    while depth:
+        marker = yield from scanner.seek(any_of("(", ")", '"', "'", *stops), _ignore)
+        if marker is None or marker in stops:
+            return False
+        scanner.accept()
+        depth += {"(": 1, ")": -1}.get(marker, 0)
+        if marker in _QUOTES:
+            ends = any_of(marker, "\\\\", "\\" + marker, "\n", *attempt.format.closers)
+            while (found := (yield from scanner.seek(ends, _ignore))) and found.startswith("\\"):
+                scanner.accept()
+            if found != marker:
+                return False
+            scanner.accept()
+    return True
+
+
+def _ignore(_: str) -> None:
+    """The attempt's recording keeps the text."""
 
 
 def _unescape(text: str) -> str:

@@ -11,10 +11,11 @@ from gateway.parsing.attempt import Attempt, BrokenCallError, Members
 from gateway.parsing.format import Span
 from gateway.parsing.grammars.head import Head
 from gateway.parsing.markers import any_of
-from gateway.parsing.scanner import MAX_LOOKAHEAD, Steps
+from gateway.parsing.scanner import Steps
 from gateway.toolset import Schema
 
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+_TOOL_NAME = re.compile(r"\w")
 _CDATA = Span("<![CDATA[", "]]>")
 _STATED_STRING = ("string", "str", "true")  # DSML says `string="true"`
 
@@ -33,18 +34,22 @@ class Tags:
     def read(self, attempt: Attempt) -> Steps[Json]:
         scanner = attempt.scanner
         followers = (*self.pair.open, *attempt.format.closers)
-        head = {"name": attempt.name or ""}
+        name, like_prose = attempt.name or "", False
         if self.name:
-            stops = (*followers, *attempt.format.openers.markers)
-            head = (yield from self.name.read(scanner, stops)) or {}
-        if not head:
-            raise BrokenCallError
+            found = yield from self.name.look(scanner, (*followers, *attempt.format.openers.markers))
+            if found is None:
+                raise BrokenCallError
+            name, written = found[0]["name"], scanner.advance(found[1])
+            like_prose = not (self.name.end or _TOOL_NAME.match(name)) or written.endswith(" ")
         yield from scanner.spaces()
         marker = yield from scanner.peek(any_of(*followers))
-        # With nothing after the name, only an offered tool tells a call from prose that names the marker.
-        if marker is None and not (scanner.ran_out and head["name"] in attempt.tools):
+        if marker is None and not scanner.ran_out:
             raise BrokenCallError
-        attempt.start(head["name"])
+        # With no argument after the name, only an offered tool tells a call from prose that names markers.
+        doubtful = (marker is None and self.name) or (like_prose and marker not in self.pair.open)
+        if doubtful and name not in attempt.tools:
+            raise BrokenCallError
+        attempt.start(name)
         members, schema = Members(attempt), attempt.schema
         while (yield from scanner.take(any_of(*self.pair.open))):
             key = yield from self.key.read(scanner)
@@ -84,7 +89,8 @@ class _Value:
         self._schema = call.member(self._key)
         self._stated = head.get("type", grammar.default_type)
         self._pieces: list[str] = []
-        self._recent = ""
+        self._closed_at: int | None = None  # the piece after the last call's closer that was taken for data
+        self._reopened = False  # since a call's closer, another call's opener has come too
         self._unreported = ""
         if self._key in grammar.wrapper_keys and not members.values and self._key not in self._declared:
             members.reporting = False
@@ -95,7 +101,10 @@ class _Value:
         scanner, grammar = self._scanner, self._grammar
         if grammar.trim == "one_newline":
             yield from scanner.take(any_of("\n"))
-        markers = any_of(*grammar.pair.close, *grammar.pair.open, *(_CDATA.open if grammar.xml else ()))
+        calls = self._attempt.format
+        of_calls = (*calls.closers, *calls.openers.markers)
+        cdata = _CDATA.open if grammar.xml else ()
+        markers = any_of(*grammar.pair.close, *grammar.pair.open, *of_calls, *cdata)
         while True:
             marker = yield from scanner.seek(markers, self._add)
             if marker is None:
@@ -103,18 +112,27 @@ class _Value:
             if marker in _CDATA.open:
                 self._add(scanner.accept())
                 yield from scanner.seek(any_of(*_CDATA.close), self._add)
+            elif marker in of_calls:
+                self._add(scanner.accept())
+                self._note_call_marker(closes=marker in calls.closers)
             elif (yield from self._closes() if marker in grammar.pair.close else self._next_pair()):
                 self._members.put(self._key, self._typed(self._text()))
                 return
 
     def _add(self, text: str) -> None:
         self._pieces.append(text)
-        self._recent = (self._recent + text)[-2 * MAX_LOOKAHEAD :]
         if self._streams:
             text = self._unreported + text
             self._unreported = "\n" if text.endswith("\n") else ""  # it may be framing
             if piece := text.removesuffix("\n"):
                 self._members.piece(self._key, piece)
+
+    def _note_call_marker(self, *, closes: bool) -> None:
+        if closes:
+            # Where headers begin the calls, there is no opener to wait for.
+            self._closed_at, self._reopened = len(self._pieces), not self._attempt.format.call.open
+        else:
+            self._reopened = self._closed_at is not None
 
     def _closes(self) -> Steps[bool]:
         scanner = self._scanner
@@ -124,6 +142,8 @@ class _Value:
         if (yield from scanner.peek(followers)) or scanner.ran_out:
             return True
         self._add(text)
+        if (yield from scanner.peek(self._attempt.format.openers)):
+            self._note_call_marker(closes=True)
         return False
 
     def _next_pair(self) -> Steps[bool]:
@@ -131,24 +151,23 @@ class _Value:
         opener = self._scanner.matched
         found = yield from self._grammar.key.look(self._scanner, skip=len(opener))
         if found:
-            if next_call := self._next_call():
-                raise BrokenCallError(reread=next_call)
+            if self._reopened:
+                raise BrokenCallError(reread=self._next_call())
             key = found[0]["name"]
             is_new = key != self._key and key not in self._members.values
             if is_new and (key in self._declared or not self._declared):
                 if not self._grammar.unclosed_values:
                     raise BrokenCallError
                 return True
-        self._scanner.position += len(opener)
-        self._add(opener)
+        self._add(self._scanner.advance(len(opener)))
         return False
 
     def _next_call(self) -> str:
-        """The end of the value so far, if it is this call's closer and then the start of another call."""
-        tool_format = self._attempt.format
-        closers = list(any_of(*tool_format.closers).whole.finditer(self._recent))
-        rest = self._recent[closers[-1].end() :].lstrip() if closers else ""
-        return rest if tool_format.openers.whole.match(rest) else ""
+        """The call that the value has run into. After prose it may be an example, and is left as text."""
+        attempt = self._attempt
+        rest = "".join(self._pieces[self._closed_at :]).lstrip()
+        has_headers = attempt.reading.tools and attempt.reading.tools.layout
+        return rest if has_headers or attempt.format.openers.whole.match(rest) else ""
 
     def _text(self) -> str:
         text = "".join(self._pieces)

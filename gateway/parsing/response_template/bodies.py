@@ -1,0 +1,175 @@
+"""From the text of a tool region to its calls. What cannot be read raises ValueError."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gateway import jsontext
+from gateway.jsontext import Json
+from gateway.parsing.grammars.python_calls import parse_call_list
+from gateway.parsing.response_template.patterns import Budget, compile_pattern
+from gateway.parsing.response_template.spec import PLACEHOLDER, BodyParser, Field, Options, ParserName
+from gateway.toolset import Schema, Toolset
+
+SELF_DELIMITING = ("json", "python-call-list")  # their syntax also tells a string from other values
+_JSON_STRING = r'"(?:\\.|[^"\\])*+"?'
+_BARE_KEY = r"(?<=[{,])\s*+(?P<key>\w++)\s*+:"
+
+
+class _Pairs(dict[str, Any]):
+    """Remembers how each value was written, since a declared string is never converted."""
+
+    def __init__(self) -> None:
+        self.written: dict[str, str] = {}
+
+
+def read_calls(
+    field: Field, body: str, captures: Json, tools: Toolset, budget: Budget
+) -> list[tuple[str, Json]]:
+    value = _Body(budget).parse(body, field.content, field.content_args)
+    if field.transform_each:
+        if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+            raise ValueError("not a list of objects")
+        value = [_transform(field.transform, captures | item) for item in value]
+    elif field.transform is not None:
+        value = _transform(field.transform, captures | {"content": value})
+    return [_call(item, field, tools) for item in (value if isinstance(value, list) and value else [value])]
+
+
+def _transform(shape: Any, variables: Json) -> Any:
+    if isinstance(shape, dict):
+        return {key: _transform(item, variables) for key, item in shape.items()}
+    if isinstance(shape, list):
+        return [_transform(item, variables) for item in shape]
+    if not (isinstance(shape, str) and (placeholder := PLACEHOLDER.fullmatch(shape))):
+        return shape
+    value: Any = variables
+    for key in placeholder[1].split("."):
+        if not (isinstance(value, dict) and key in value):
+            raise ValueError("a placeholder has no value")
+        value = value[key]
+    return value
+
+
+def _call(item: Any, field: Field, tools: Toolset) -> tuple[str, Json]:
+    function = item.get("function") if isinstance(item, dict) else None
+    if not isinstance(function, dict):
+        raise ValueError("not a call")
+    name, arguments = function.get("name"), function.get("arguments", {})
+    if isinstance(arguments, str):
+        arguments = jsontext.loads(arguments.strip() or "{}")
+    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
+        raise ValueError("not a call")
+    if field.content_args.value_parser_by:  # the model has stated each type
+        return name, dict(arguments)
+    schema = tools.schema(name)
+    written = arguments.written if isinstance(arguments, _Pairs) else {}
+    quoted = field.content in SELF_DELIMITING
+    return name, {
+        key: _typed(value, written.get(key), schema.member(key), quoted=quoted)
+        for key, value in arguments.items()
+    }
+
+
+def _typed(value: Any, written: str | None, schema: Schema, *, quoted: bool) -> Any:
+    if isinstance(value, str):
+        return value if quoted and "string" in schema.types else schema.from_text(value)
+    if written is not None and schema.types == {"string"}:
+        return written
+    if isinstance(value, list) and not quoted:  # a key that was repeated
+        each = schema.item() if "array" in schema.types else schema
+        return [each.from_text(item) if isinstance(item, str) and written is None else item for item in value]
+    return value
+
+
+class _Body:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+
+    def parse(self, text: str, parser: ParserName, options: Options) -> Any:
+        match parser:
+            case "json":
+                return _json(text, options)
+            case "python-call-list":
+                return [{"name": name, "arguments": arguments} for name, arguments in parse_call_list(text)]
+            case "xml-inline":
+                return self._collect(self._tags(text, options), merge=options.merge_duplicates)
+            case "kv-lines":
+                return self._collect(_lines(text, options), merge=False)
+            case _:
+                return _scalar(_stripped(text, options), parser)
+
+    def _collect(self, pairs: Iterator[tuple[str, str, BodyParser | None]], *, merge: bool) -> _Pairs:
+        grouped: dict[str, list[Any]] = {}
+        collected = _Pairs()
+        for key, text, parser in pairs:
+            values = grouped.setdefault(key, [])
+            values.append(self.parse(text, parser.name, parser.args) if parser else text)
+            if merge and len(values) > 1:
+                collected[key] = values
+                collected.written.pop(key, None)
+            else:
+                collected[key], collected.written[key] = values[-1], text.strip()
+        return collected
+
+    def _tags(self, text: str, options: Options) -> Iterator[tuple[str, str, BodyParser | None]]:
+        pattern, choice = compile_pattern(options.tag_pattern), options.value_parser_by
+        position = 0
+        while position < len(text):
+            match = self._budget.run(pattern.search, text, position, partial=True)
+            if match is None or match["key"] is None:
+                return
+            if match.partial:  # leaving it out would deliver a damaged call
+                raise ValueError("an argument is never closed")
+            parser = choice.parsers.get(match[choice.group]) if choice else None
+            yield match["key"], match.groupdict().get("value") or "", parser or options.value_parser
+            position = max(match.end(), position + 1)
+
+
+def _lines(text: str, options: Options) -> Iterator[tuple[str, str, BodyParser | None]]:
+    for line in text.split(options.line_sep):
+        key, found, value = _stripped(line, options).partition(options.kv_sep)
+        if found:
+            yield _stripped(key, options), _stripped(value, options), options.value_parser
+
+
+def _stripped(text: str, options: Options) -> str:
+    return text.strip() if options.strip else text
+
+
+def _scalar(text: str, parser: ParserName) -> Any:
+    if parser == "bool":
+        return text.lower() in ("true", "1")
+    if parser == "int":
+        return int(text)
+    if parser == "float":
+        if not math.isfinite(number := float(text)):
+            raise ValueError("not a JSON number")
+        return number
+    return text
+
+
+def _json(text: str, options: Options) -> Any:
+    try:
+        return jsontext.loads(_standard_json(text, options))
+    except ValueError:
+        if options.allow_non_json:
+            return _stripped(text, options)
+        raise
+
+
+def _standard_json(text: str, options: Options) -> str:
+    """Quote bare keys and verbatim strings. One pass, so neither is looked for inside a string."""
+    if not (options.string_delims or options.unquoted_keys):
+        return text
+    verbatim = [rf"{re.escape(start)}(?:(.*?){re.escape(end)}|.*)" for start, end in options.string_delims]
+    tokens = [*verbatim, _JSON_STRING, *([_BARE_KEY] if options.unquoted_keys else [])]
+
+    def quote(token: re.Match[str]) -> str:
+        if token.lastindex is None:
+            return token[0]
+        return json.dumps(token[token.lastindex]) + (":" if token.lastgroup == "key" else "")
+
+    return re.sub("|".join(tokens), quote, text, flags=re.DOTALL)

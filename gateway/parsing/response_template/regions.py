@@ -1,0 +1,146 @@
+"""The layout of a described format: regions that do not nest, each between two delimiters."""
+
+from gateway.events import CallBroken, CallEnd, CallStart, Content, Reasoning
+from gateway.parsing.marked import read_forced_json
+from gateway.parsing.reading import Reading, TextKind
+from gateway.parsing.response_template.bodies import SELF_DELIMITING, read_calls
+from gateway.parsing.response_template.patterns import SPARE_SECONDS, Cursor, Match
+from gateway.parsing.response_template.spec import Field, Template
+from gateway.parsing.scanner import Sink, Steps
+
+_CONTENT = Field()
+
+
+class Regions:
+    def __init__(self, template: Template, *, splits_reasoning: bool) -> None:
+        fields = [field for _, field in sorted(template.fields.items())]
+        self.content = template.fields.get("content", _CONTENT)
+        self.reasoning = template.reasoning if splits_reasoning else None
+        self.calls = template.fields.get("tool_calls")
+        self.explicit = [field for field in fields if field.opener]
+        self.implicit = next((field for field in (*fields, self.content) if not field.opener), None)
+        self._anchor = template.anchor.pattern
+
+    def prefill(self, opening: str) -> str:
+        try:
+            ends = [match.end() for match in self._anchor.finditer(opening, timeout=SPARE_SECONDS)]
+        except TimeoutError:
+            return ""
+        return opening[max(ends, default=0) :]
+
+    def read(self, reading: Reading) -> Steps[None]:
+        if not reading.prefilled:
+            yield from read_forced_json(reading)
+        yield from _Turn(self, reading).read()
+
+
+class _Turn:
+    def __init__(self, regions: Regions, reading: Reading) -> None:
+        self._regions = regions
+        self._reading = reading
+        self._cursor = Cursor(reading.scanner)
+        self._held: list[str] = []  # of a tool region, or of text that belongs to no field
+        self._written: set[TextKind] = set()
+        self._new_region = True
+        self._after_reasoning_marker = False
+
+    def read(self) -> Steps[None]:
+        explicit, implicit = self._regions.explicit, self._regions.implicit
+        outside = [field.opener for field in explicit if field.opener]
+        outside += [implicit.closer] if implicit and implicit.closer else []
+        had_region = False
+        while True:
+            began = self._cursor.offset
+            found = yield from self._cursor.seek(outside, self._sink(implicit))
+            if found is None:
+                break
+            number, match = found
+            if number < len(explicit):
+                self._end(implicit, None, None, complete=True)
+                yield from self._read_region(explicit[number], match)
+                had_region = True
+            else:
+                self._end(implicit, None, match, complete=True)
+            if self._cursor.offset == began:  # an empty delimiter would be found here for ever
+                self._cursor.consume(1, self._sink(implicit))
+                if self._cursor.offset == began:
+                    break
+        # Text that belongs to no field is framing, unless the reply has nothing else.
+        if implicit is None and not had_region:
+            self._reading.emit(Content, self._visible("".join(self._held)))
+        self._end(implicit, None, None, complete=False)
+
+    def _read_region(self, field: Field, opener: Match) -> Steps[None]:
+        self._cross(field, opener)
+        self._reading.reasoning_ended = field is not self._regions.reasoning
+        found = yield from self._cursor.seek([field.closer] if field.closer else [], self._sink(field))
+        self._end(field, opener, found[1] if found else None, complete=found is not None)
+
+    def _end(
+        self, field: Field | None, opener: Match | None, closer: Match | None, *, complete: bool
+    ) -> None:
+        if field and closer:
+            self._cross(field, closer)
+        raw, self._held, self._new_region = "".join(self._held), [], True
+        if field and self._holds_calls(field):
+            self._deliver(field, raw, opener, closer, cut=self._reading.cut and not complete)
+
+    def _holds_calls(self, field: Field) -> bool:
+        return field is self._regions.calls and bool(self._reading.tools and self._reading.expected.tools)
+
+    def _sink(self, field: Field | None) -> Sink:
+        if field is None or self._holds_calls(field):
+            return self._held.append
+        # When the backend has taken the reasoning out, what is left unmarked is the answer.
+        thinks = field is self._regions.reasoning and (
+            field.opener or not self._reading.expected.reasoning_off
+        )
+        return lambda text: self._write(Reasoning if thinks else Content, text, field.join)
+
+    def _cross(self, field: Field, delimiter: Match) -> None:
+        """Consume a delimiter. Those of a field that is not being parsed stay in the content."""
+        framing = field is self._regions.content or field is self._regions.reasoning
+        self._cursor.consume(len(delimiter[0]), (lambda _: None) if framing else self._sink(field))
+        self._after_reasoning_marker = field is self._regions.reasoning
+        if self._after_reasoning_marker:
+            self._reading.held_newlines = 0
+            self._reading.reasoning_ended = True
+
+    def _write(self, kind: TextKind, text: str, join: str | None) -> None:
+        if self._after_reasoning_marker:
+            text = text.lstrip("\n")
+            self._after_reasoning_marker = not text
+        if text := self._visible(text):
+            if join and self._new_region and kind in self._written:
+                text = join + text
+            self._new_region = False
+            self._written.add(kind)
+            self._reading.emit(kind, text, hold_newlines=True)
+
+    def _visible(self, text: str) -> str:
+        """Text that was just consumed, less the part of it that the prompt wrote."""
+        return text[max(self._reading.prefilled - (self._cursor.offset - len(text)), 0) :]
+
+    def _deliver(
+        self, field: Field, raw: str, opener: Match | None, closer: Match | None, *, cut: bool
+    ) -> None:
+        reading, shown = self._reading, self._visible(raw)
+        if not shown:
+            return
+        body = raw[len(opener[0]) if opener else 0 : len(raw) - (len(closer[0]) if closer else 0)]
+        groups = [match.groupdict() for match in (opener, closer) if match]
+        captures = {key: text for named in groups for key, text in named.items() if text is not None}
+        try:
+            if cut and (field.closer or field.content not in SELF_DELIMITING):
+                raise ValueError("cut off")
+            calls = read_calls(field, body, captures, reading.expected.tools, self._cursor.budget)
+        except (ValueError, TimeoutError):
+            if opener:
+                reading.events.append(CallBroken(captures.get("name"), "cut" if cut else "malformed"))
+            reading.emit(Content, shown)
+            return
+        if not opener and any(name not in reading.expected.tools for name, _ in calls):
+            reading.emit(Content, shown)  # without a marker, only an offered tool makes a call
+            return
+        for name, arguments in calls:
+            reading.events += [CallStart(name), CallEnd(reading.expected.tools.typed(name, arguments))]
