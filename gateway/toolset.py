@@ -54,7 +54,7 @@ class Schema:
             seen.add(id(node))
             yield node
             if "$ref" in node:
-                waiting.append(_resolve(node["$ref"], self._root))
+                waiting.append(resolve_pointer(node["$ref"], self._root))
             for union in ("anyOf", "oneOf", "allOf"):
                 if isinstance(node.get(union), list):
                     waiting.extend(node[union])
@@ -173,7 +173,7 @@ def _type_names(node: Json) -> Iterator[str]:
         yield "array"
 
 
-def _resolve(reference: Any, root: Any) -> Any:
+def resolve_pointer(reference: Any, root: Any) -> Any:
     """Follow a JSON pointer inside the tool's own schema. Any other reference leads nowhere."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None

@@ -44,7 +44,7 @@ def _scored(choice: Json, ids: list[int]) -> list[tuple[Scored, list[Scored]]]:
 
 
 def _pair(item: Json) -> Scored:
-    return item.get("id", item.get("token")), item["logprob"]
+    return item["id"] if "id" in item else item["token"], item["logprob"]
 
 
 def _token(text: str) -> Token:

@@ -72,10 +72,12 @@ def _explain(error: ErrorDetails, sources: Mapping[str, str]) -> str:
     place, key = ".".join([sources.get(first, first), *inner]), str(error["loc"][-1])
     if error["type"] == "extra_forbidden":
         owner = ModelSettings if inner else Settings
-        return f"{place} is not a setting{' of one model' if inner else ''}.{did_you_mean(key, owner.model_fields)}"
+        hint = did_you_mean(key, owner.model_fields)
+        return f"{place} is not a setting{' of one model' if inner else ''}.{hint}"
     if error["type"] == "literal_error":
         valid = get_args(Settings.model_fields[key].annotation)
-        return f"{place}: {error['input']!r} is not one of {', '.join(valid)}.{did_you_mean(str(error['input']), valid)}"
+        hint = did_you_mean(str(error["input"]), valid)
+        return f"{place}: {error['input']!r} is not one of {', '.join(valid)}.{hint}"
     return f"{place}: {problem}"
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from gateway.errors import SetupError, did_you_mean
 from gateway.files.records import read_text
+from gateway.files.yaml_text import parse_yaml
 from gateway.guard.document import MistakeError, Place, build_policy
 from gateway.guard.policy import Policy
 
@@ -72,46 +72,8 @@ def _hash(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:12]
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses tags and duplicate keys, and reads `no` and `2024-05-01` as the strings they are in JSON."""
-
-    def fetch_tag(self) -> None:
-        # Unquoted, `when: ! valid` would lose its `!` in silence.
-        problem = "YAML takes a leading ! for a tag; put the whole value in quotes"
-        raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"duplicate key {key.value!r}", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return node
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        kind = node.tag.rpartition(":")[2]
-        if kind == "timestamp" or (kind == "bool" and node.value.lower() not in ("true", "false")):
-            return node.value
-        return super().construct_object(node, deep)
-
-
 def _parse(path: Path, text: str) -> Policy:
-    try:
-        loader = _Loader(text)
-        root = loader.get_single_node()
-        data = root and loader.construct_document(root)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise SetupError(f"{path}:{mark.line + 1 if mark else 1}: {cause}") from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise SetupError(f"{path}:{line}: {error.reason}") from None
-    except (RecursionError, ValueError) as error:
-        raise SetupError(f"{path}:1: not usable YAML: {error}") from None
+    data, root = parse_yaml(path, text)
     try:
         return build_policy(data, path.stem, _hash(text))
     except MistakeError as mistake:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import jsonschema_rs
 
 from gateway.jsontext import Json
-from gateway.toolset import _resolve
+from gateway.toolset import resolve_pointer
 
 MAX_STEPS = 50_000  # a step applies one subschema to one value
 MAX_EXPLAINED_STEPS = 2_000  # errors cost far more than a yes or no
@@ -86,7 +86,7 @@ class Validator:
 
     def _target(self, reference: Any) -> Any:
         # An inner `$id` changes what a pointer means.
-        target = None if self._has_inner_ids else _resolve(unquote(str(reference)), self._schema)
+        target = None if self._has_inner_ids else resolve_pointer(unquote(str(reference)), self._schema)
         if target is None:
             raise ValueError("only pointers into the schema itself are followed")
         return target

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from gateway.events import Content, Parsed
-from gateway.parsing.format import ReasoningFormat, Start, ToolFormat
+from gateway.parsing.format import Layout, ReasoningFormat, Start, ToolFormat
 from gateway.parsing.marked import MarkedTurn
 from gateway.parsing.markers import any_of
 from gateway.parsing.reading import Expectation, Reading, TextKind
@@ -30,6 +30,10 @@ class Syntax:
         formats = [found for found in (self.tools, self.reasoning) if found]
         tokens = [token for found in formats for token in (*found.end_of_turn, *_COMMON_END_OF_TURN)]
         return tuple(sorted({*tokens, *self.end_of_turn} - {""}))
+
+    @property
+    def layout(self) -> Layout | None:
+        return (self.tools and self.tools.layout) or (self.reasoning and self.reasoning.layout) or None
 
     def start(self, expected: Expectation) -> Start:
         """Where the output begins. The end of the prompt, when known, beats the format's default."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gateway.config import ModelSettings
+from gateway.parsing.channels import Channels
 from gateway.parsing.choose import HARMONY_NAMES, canonical_names, choose_syntax
 from gateway.parsing.engine import Syntax
 from gateway.parsing.markers import spelled
@@ -11,7 +12,6 @@ from gateway.parsing.registry import FROM_TOKENIZER, REASONING_PARSERS, TOOL_PAR
 from gateway.prompt.detect import Detection
 
 AUTO, NONE = "auto", "none"
-_CHANNEL_MARKERS = ("next_message", "header_ends", "terminators")
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,6 @@ def markers_of(syntax: Syntax) -> list[str]:
         markers += [*syntax.tools.section.open[:1], *syntax.tools.call.open[:1]]
     if syntax.reasoning:
         markers += [*syntax.reasoning.openers[:1], *syntax.reasoning.closers[:1]]
-    for found in filter(None, (syntax.tools, syntax.reasoning)):
-        markers += [marker for name in _CHANNEL_MARKERS for marker in getattr(found.layout, name, ())]
+    if isinstance(syntax.layout, Channels):
+        markers += [*syntax.layout.header_ends, *syntax.layout.terminators]
     return [spelled(marker) for marker in markers]

@@ -47,12 +47,8 @@ def resolve_profile(
     template = files.template or _served_template(served)
     render = template.render if template else served.render
     end_of_turn = _end_of_turn(files, served)
-    detection = render and detect(
-        render,
-        template.source if template else None,
-        options=settings.default_chat_template_kwargs,
-        end_of_turn=end_of_turn,
-    )
+    source, options = template.source if template else None, settings.default_chat_template_kwargs
+    detection = detect(render, source, options=options, end_of_turn=end_of_turn) if render else None
     names = [name for name in (served.name, served.root, settings.tokenizer) if name]
     parsers = choose_parsers(
         settings,

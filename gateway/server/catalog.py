@@ -73,7 +73,8 @@ class Catalog:
     async def watch(self) -> None:
         try:
             while True:
-                await asyncio.sleep(1 if await self.check() else _PROBE_SECONDS)
+                problem = await self.check()
+                await asyncio.sleep(1 if problem else _PROBE_SECONDS)
         finally:
             if self._probe:
                 self._probe.cancel()
@@ -111,7 +112,8 @@ class Catalog:
         self._problem = problem
 
     async def _discover(self) -> None:
-        dialect, entries = DIALECTS.get(self._settings.backend_kind), []
+        dialect = DIALECTS.get(self._settings.backend_kind)
+        entries: Any = []
         if dialect is None or dialect.lists_models:
             reply = await self._fetch("/v1/models")
             entries = (reply.get("data") or []) if isinstance(reply, dict) else None

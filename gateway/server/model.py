@@ -32,7 +32,7 @@ class Model:
             return BackendHints()
         parserless = self._parserless_until > time.monotonic()
         syntax = self.profile.syntax
-        needs_opening = self.profile.render and (syntax.reasoning or (syntax.tools and syntax.tools.layout))
+        needs_opening = self.profile.render and (syntax.reasoning or syntax.layout)
         return BackendHints(
             await self._opening(conversation) if needs_opening else None, parserless, self._splits_reasoning
         )

@@ -27,9 +27,8 @@ def check_conflicts(users: Sequence[ModelSettings], policy: Policy) -> None:
                 )
             else:
                 continue
-            raise SetupError(
-                f"{flag} cannot be used with the {rule.action} rule {rule.name!r} of policy {policy.name!r}: {reason}."
-            )
+            rule_name = f"the {rule.action} rule {rule.name!r} of policy {policy.name!r}"
+            raise SetupError(f"{flag} cannot be used with {rule_name}: {reason}.")
 
 
 class Policies:
@@ -52,7 +51,7 @@ class Policies:
         return [self._files[source].policy for source in dict.fromkeys(settings.policy)]
 
     async def watch(self) -> None:
-        while self._files:
+        while True:
             await asyncio.sleep(_POLL_SECONDS)
             stale = [file.stale for file in self._files.values()]
             changed = [await self._reload(source) for source in self._files]

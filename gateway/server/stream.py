@@ -73,7 +73,7 @@ class ClientStream:
                     self.source.pause()
 
     async def attend(self, work: asyncio.Task[None]) -> None:
-        """Do all that needs waiting while `work` sends. Raises what it raises, and a 504 for a silent backend."""
+        """Does the waiting while `work` sends. Raises what it raises, and a 504 for a silent backend."""
         work.add_done_callback(lambda _: self._wake.set())
         settings = self._settings
         while not work.done():

@@ -10,25 +10,31 @@ import structlog
 from gateway import jsontext
 from gateway.jsontext import Json
 
-log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+class _Log:
+    """Holds a bound logger's methods. structlog's own proxy is slow, or else cannot be configured twice."""
+
+    def __init__(self) -> None:
+        self.use(structlog.get_logger())
+
+    def use(self, logger: structlog.typing.FilteringBoundLogger) -> None:
+        self.info, self.warning, self.error = logger.info, logger.warning, logger.error
+
+
+log = _Log()
 
 
 def configure_logging(level: str, log_format: str) -> None:
     processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso")]
-    factory: Any
+    sink: Any
     if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
         # Quoted, so that a client's string cannot forge a line or steer the terminal.
         processors.append(structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True))
-        factory = structlog.PrintLoggerFactory(sys.stderr)
+        sink = structlog.PrintLogger(sys.stderr)
     else:
         processors.append(lambda _logger, _method, fields: jsontext.dumps(fields))
-        factory = structlog.BytesLoggerFactory(sys.stderr.buffer)
-    structlog.configure(
-        processors,
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=factory,
-        cache_logger_on_first_use=True,
-    )
+        sink = structlog.BytesLogger(sys.stderr.buffer)
+    log.use(structlog.wrap_logger(sink, processors, structlog.make_filtering_bound_logger(level)).bind())
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
     logging.captureWarnings(True)
 

@@ -96,7 +96,7 @@ def chat_call(
     elif hints.parserless:
         body["tool_choice"] = "none"
     if syntax.tools or syntax.reasoning:
-        splits = bool(syntax.reasoning or (syntax.tools and syntax.tools.layout))
+        splits = bool(syntax.reasoning or syntax.layout)
         dialect.ask_for_markup(body, tools=bool(syntax.tools), reasoning=splits)
 
     opening = hints.opening
@@ -226,6 +226,6 @@ def _output_limit(request: ChatRequest, prompt_tokens: int, context_length: int 
         return limit or _OUTPUT_LIMIT_WITHOUT_CONTEXT
     room = context_length - prompt_tokens
     if room < 1:
-        problem = f"This model's maximum context length is {context_length} tokens, and the prompt has {prompt_tokens}."
+        problem = f"The maximum context length is {context_length} tokens; the prompt has {prompt_tokens}."
         raise bad_request("messages", problem, "context_length_exceeded")
     return min(limit or room, room)

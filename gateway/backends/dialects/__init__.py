@@ -6,6 +6,8 @@ from gateway.backends.dialects.megatron import Megatron
 from gateway.backends.dialects.sglang import SGLang
 from gateway.backends.dialects.vllm import VLLM
 
+__all__ = ["DIALECTS", "Dialect", "recognize"]
+
 DIALECTS = {dialect.kind: dialect for dialect in (Dialect(), VLLM(), LlamaServer(), SGLang(), Megatron())}
 
 

@@ -13,7 +13,7 @@ from gateway.prompt.template import Render
 
 
 class Fetch(Protocol):
-    """A blocking request to the backend: POST with a body, else GET. Raises BackendError unless it is a 200."""
+    """A blocking request: POST with a body, else GET. Raises BackendError unless the answer is a 200."""
 
     def __call__(self, path: str, body: Json | None = None) -> Any: ...
 

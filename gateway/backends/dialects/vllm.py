@@ -1,4 +1,4 @@
-"""vLLM. With its own parsers on it deletes markup under `tool_choice: "none"`; without, it allows no other."""
+"""vLLM. With its own parsers it deletes markup under `tool_choice: "none"`; without, it allows no other."""
 
 from collections.abc import Sequence
 from contextlib import suppress
