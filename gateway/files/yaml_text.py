@@ -1,3 +1,13 @@
+"""YAML as operators write it, with each mistake reported as `FILE:LINE: cause`."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gateway.errors import SetupError
+
+
 class _Loader(yaml.SafeLoader):
     """Refuses tags and duplicate keys, and reads `no` and `2024-05-01` as the strings they are in JSON."""
 
