@@ -1,5 +1,7 @@
 """The chat request, to which every wire format is translated. Only fields that turngate reads are checked."""
 
+from collections import Counter
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -73,6 +75,11 @@ class ChatRequest(BaseModel):
         known = self.__dict__
         fields = {name: known[name] for name in self.model_fields_set if name in known}
         return fields | (self.model_extra or {})
+
+    @cached_property
+    def edge_repairs(self) -> Counter[str]:
+        """What a wire format repaired or left out while it made this request, by kind."""
+        return Counter()
 
     @property
     def named_tool(self) -> str | None:

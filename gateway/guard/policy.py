@@ -42,6 +42,10 @@ class Policy:
         return tuple(rule for rule in self.rules if rule.action == "mask")
 
     @cached_property
+    def has_retries(self) -> bool:
+        return any(rule.action == "retry" for rule in self.rules)
+
+    @cached_property
     def says(self) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if rule.action == "say")
 

@@ -6,8 +6,9 @@ from gateway.config import ModelSettings
 from gateway.parsing.engine import Syntax
 from gateway.prompt.detect import Detection
 from gateway.prompt.encode import PromptEncoder
+from gateway.prompt.opening_cache import Openings
 from gateway.prompt.quirks import Quirks
-from gateway.prompt.template import Render
+from gateway.prompt.template import ChatTemplate
 from gateway.prompt.tokenizer import Tokenizer
 
 
@@ -31,7 +32,8 @@ class Profile:
     inline_markers: tuple[str, str] | None  # set if past reasoning goes back into content
     detection: Detection | None  # None where the template is unknown
     quirks: Quirks
-    render: Render | None  # the best guess at the prompt that the chat route makes
+    template: ChatTemplate | None
+    openings: Openings | None  # set if the end of the chat route's prompt matters, and can be seen
     tokenizer: Tokenizer | None
     vocabulary: Collection[str] | None
     token_mode: TokenMode | None

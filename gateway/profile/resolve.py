@@ -17,6 +17,7 @@ from gateway.profile.parsers import AUTO, choose_parsers, markers_of, named_pars
 from gateway.profile.profile import Profile, TokenMode
 from gateway.prompt.detect import detect
 from gateway.prompt.encode import PromptEncoder
+from gateway.prompt.opening_cache import Openings
 from gateway.prompt.quirks import Quirks, probe_quirks
 from gateway.prompt.template import ChatTemplate
 
@@ -71,6 +72,7 @@ def resolve_profile(
     inline_markers = _reasoning_markers(syntax) if inlines else None
     tokenizer = files.tokenizer.tokenizer if files.tokenizer else None
     warnings = [*parsers.warnings, *filter(None, (advice(parsers.tool, name) for name in names))]
+    truest = served.render or render  # a backend may have template options of its own
     return Profile(
         settings=settings,
         dialect=dialect,
@@ -81,7 +83,8 @@ def resolve_profile(
         inline_markers=inline_markers,
         detection=detection,
         quirks=quirks,
-        render=served.render or render,
+        template=template,
+        openings=Openings(truest, options) if truest and (syntax.reasoning or syntax.layout) else None,
         tokenizer=tokenizer,
         vocabulary=[token.content for token in tokenizer.added_tokens.values()] if tokenizer else None,
         token_mode=_token_mode(files, template, quirks, syntax, inline_markers)

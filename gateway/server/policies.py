@@ -1,34 +1,17 @@
 """The policies in force for each model, and their reloading."""
 
 import asyncio
-from collections.abc import Sequence
 from functools import partial
 
 from gateway.config import ModelSettings, Settings
 from gateway.errors import SetupError
 from gateway.files.policies import PolicyFile
 from gateway.guard.policy import Policy
+from gateway.profile.conflicts import check_conflicts
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Metrics
 
 _POLL_SECONDS = 1
-
-
-def check_conflicts(users: Sequence[ModelSettings], policy: Policy) -> None:
-    """Two settings hand the client what these rules would withhold. Raises SetupError."""
-    for settings in users if policy.enforcing else ():
-        for rule in policy.rules:
-            if settings.stream_arguments and rule.action in ("deny", "retry"):
-                flag, reason = "--stream-arguments", "a call that has been sent cannot be withdrawn"
-            elif settings.return_token_ids and rule.action in ("mask", "retry"):
-                flag, reason = (
-                    "--return-token-ids",
-                    "the ids would not be those of the reply that the client gets",
-                )
-            else:
-                continue
-            rule_name = f"the {rule.action} rule {rule.name!r} of policy {policy.name!r}"
-            raise SetupError(f"{flag} cannot be used with {rule_name}: {reason}.")
 
 
 class Policies:

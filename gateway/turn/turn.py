@@ -41,6 +41,8 @@ class Turn:
         policies: Sequence[Policy],
         encoder: Encoder,
         max_held: int = MAX_HELD,
+        *,
+        may_retry: bool = True,
     ) -> None:
         """Raises a 400 for a request that cannot be served."""
         settings = profile.settings
@@ -68,7 +70,7 @@ class Turn:
         self._expected.fragments = settings.stream_arguments
         self._rules = rules = ReplyRules.of(request)
         rules.keeps_ids, rules.max_held = settings.return_token_ids, max_held
-        rules.may_retry = any(rule.action == "retry" for policy in policies for rule in policy.rules)
+        rules.may_retry = may_retry and any(policy.has_retries for policy in policies)
         if profile.syntax.tools and profile.syntax.tools.id_shape == "kimi":
             rules.earlier_calls = sum(
                 len(message.get("tool_calls") or ()) for message in conversation.messages

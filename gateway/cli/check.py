@@ -1,0 +1,106 @@
+import json
+
+import click
+
+from gateway.cli.offline import Offline
+from gateway.cli.options import ALL_SETTINGS, with_settings
+from gateway.config import Settings
+from gateway.guard.policy import Policy
+from gateway.jsontext import Json
+from gateway.parsing.format import Start
+from gateway.parsing.reading import Expectation
+from gateway.profile import Profile
+from gateway.prompt.clean import Conversation
+
+_SWITCHES: dict[str, Json] = {
+    "default": {},
+    "thinking on": {"enable_thinking": True, "thinking": True},
+    "thinking off": {"enable_thinking": False, "thinking": False},
+}
+_NO_TEMPLATE = (
+    "No chat template is known here: `serve` will ask the backend for it. "
+    "To see the result now, give --tokenizer or --chat-template."
+)
+_NO_CALLS = "The template prints no calls, so their format cannot be found: set --tool-call-parser."
+_UNKNOWN_CALLS = "No parser reads the calls that the template prints, so they are left to the backend."
+
+
+@click.command("check")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@with_settings(ALL_SETTINGS)
+def command(settings: Settings, as_json: bool) -> None:
+    """Validate the settings; say which parsers fit the chat template, and what it cannot take.
+
+    It takes the settings of `serve`, and contacts no backend.
+    """
+    offline = Offline(settings)
+    top = _findings(*offline.model(None))
+    models = {name: _findings(*offline.model(name)) for name in settings.models}
+    if as_json:
+        click.echo(json.dumps(top | {"models": models}, indent=2, ensure_ascii=False))
+        return
+    for title, findings in (*models.items(), (None, top)):
+        if models:
+            click.secho(f"Model {title}" if title else "Any other model", bold=True)
+        _print(findings)
+        click.echo()
+    click.echo("The settings are valid.")
+
+
+def _findings(profile: Profile, policies: list[Policy]) -> Json:
+    detection, warnings = profile.detection, list(profile.warnings)
+    if profile.settings.tool_call_parser == "auto" and not profile.tool_parser:
+        warnings.append(
+            _NO_TEMPLATE if not detection else _UNKNOWN_CALLS if detection.prints_calls else _NO_CALLS
+        )
+    return {
+        "tool_call_parser": profile.tool_parser,
+        "reasoning_parser": profile.reasoning_parser,
+        "mode": profile.settings.mode,
+        "template_known": detection is not None,
+        "fitting_tool_call_parsers": sorted(detection.fitting_tool_parsers) if detection else [],
+        "fitting_reasoning_parsers": sorted(detection.fitting_reasoning_parsers) if detection else [],
+        "starts_in_reasoning": _starts(profile),
+        "inline_reasoning": profile.inline_markers is not None,
+        "template_limits": profile.quirks.describe(),
+        "policies": [
+            {"name": policy.name, "hash": policy.hash, "enforcing": policy.enforcing} for policy in policies
+        ],
+        "warnings": warnings,
+    }
+
+
+def _starts(profile: Profile) -> dict[str, bool]:
+    if not (profile.syntax.reasoning and profile.syntax.reasoning.spans):
+        return {}
+    starts = {}
+    for name, switches in _SWITCHES.items():
+        options = profile.settings.default_chat_template_kwargs | switches
+        opening = profile.openings.find(Conversation([], options=options)) if profile.openings else None
+        starts[name] = profile.syntax.start(Expectation(options=options, opening=opening)) is Start.INSIDE
+    return starts
+
+
+def _print(findings: Json) -> None:
+    starts = [
+        f"{name}: {'yes' if inside else 'no'}" for name, inside in findings["starts_in_reasoning"].items()
+    ]
+    policies = [
+        f"{policy['name']} ({'enforce' if policy['enforcing'] else 'audit'}, {policy['hash']})"
+        for policy in findings["policies"]
+    ]
+    rows = {
+        "Tool-call parser": findings["tool_call_parser"] or "none",
+        "Reasoning parser": findings["reasoning_parser"] or "none",
+        "Starts in reasoning": "; ".join(starts),
+        "Past reasoning": "put back into content" if findings["inline_reasoning"] else "",
+        "Mode": findings["mode"],
+        "Policies": ", ".join(policies) or "none",
+    }
+    for label, value in rows.items():
+        if value:
+            click.echo(f"{label + ':':21}{value}")
+    for limit in findings["template_limits"]:
+        click.echo(f"- {limit}")
+    for warning in findings["warnings"]:
+        click.secho(f"Warning: {warning}", fg="yellow")

@@ -1,0 +1,42 @@
+"""Profiles for the commands that have no backend to ask."""
+
+from functools import cache
+
+from gateway.backends.dialects import DIALECTS
+from gateway.backends.dialects.generic import ServedModel
+from gateway.config import Settings
+from gateway.files.model import load_model_files
+from gateway.files.policies import load_policy
+from gateway.guard.policy import Policy
+from gateway.parsing.choose import is_gpt_oss
+from gateway.profile import Profile, check_parsers, resolve_profile
+from gateway.profile.conflicts import check_conflicts
+
+
+class Offline:
+    """Assumes a backend that returns raw output, as vLLM without parsers does."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._files = cache(load_model_files)
+        self._known: dict[tuple[str | None, str | None], tuple[Profile, list[Policy]]] = {}
+
+    def model(self, name: str | None, mode: str | None = None) -> tuple[Profile, list[Policy]]:
+        """Raises SetupError."""
+        # Of a name that has no settings, only whether it says gpt-oss matters.
+        name = name if name in self._settings.models else "gpt-oss" if is_gpt_oss(name) else None
+        if (name, mode) not in self._known:
+            self._known[name, mode] = self._resolve(name, mode)
+        return self._known[name, mode]
+
+    def _resolve(self, name: str | None, mode: str | None) -> tuple[Profile, list[Policy]]:
+        settings = self._settings.for_model(name)
+        settings = settings.model_copy(update={"mode": mode or settings.mode})
+        policies = [load_policy(source) for source in dict.fromkeys(settings.policy)]
+        for policy in policies:
+            check_conflicts([settings], policy)
+        files = self._files(settings.tokenizer, settings.chat_template)
+        check_parsers(settings, files, name)
+        dialect = DIALECTS.get(self._settings.backend_kind, DIALECTS["vllm"])
+        served = ServedModel(name, returns_markers=lambda _: True)
+        return resolve_profile(settings, files, served, dialect), policies

@@ -1,0 +1,85 @@
+import os
+import sys
+from typing import BinaryIO
+
+import click
+from tqdm import tqdm
+
+from gateway import jsontext
+from gateway.api import chat
+from gateway.cli.offline import Offline
+from gateway.cli.options import MODEL_SETTINGS, with_settings
+from gateway.config import Settings
+from gateway.errors import ApiError, bad_request
+from gateway.turn import BackendHints, Turn
+
+_PLACEHOLDER = [{"role": "user", "content": ""}]
+_SETTINGS = tuple(field for field in MODEL_SETTINGS if field not in ("return_token_ids", "stream_arguments"))
+
+
+@click.command("parse")
+@click.argument("file", type=click.File("rb"))
+@with_settings(_SETTINGS)
+def command(settings: Settings, file: BinaryIO) -> None:
+    """Parse recorded model outputs; - reads standard input.
+
+    Each line of FILE is {"request": ..., "output": "...", "finish_reason": "stop"}, and gives one line with
+    the chat completion that the server would send. A bad line is reported on standard error and skipped.
+    """
+    offline, failures = Offline(settings), 0
+    profile, _ = offline.model(None, "chat")
+    if (
+        not (settings.models or profile.detection)
+        and settings.tool_call_parser == settings.reasoning_parser == "auto"
+    ):
+        click.echo(
+            "Warning: name the parsers, or give --tokenizer or --chat-template to find them.", err=True
+        )
+    size = os.fstat(file.fileno()).st_size if file.name != "<stdin>" else None
+    with tqdm(total=size or None, unit="B", unit_scale=True, disable=None, leave=False) as progress:
+        for number, line in enumerate(file, 1):
+            progress.update(len(line))
+            line = line.removeprefix(b"\xef\xbb\xbf").strip()
+            try:
+                if line:
+                    sys.stdout.buffer.write(_completion(line, offline) + b"\n")
+            except (ApiError, ValueError) as error:
+                failures += 1
+                problem = error if isinstance(error, ApiError) else f"not JSON in UTF-8: {_cause(error)}"
+                progress.write(f"{file.name}: line {number}: {problem}", file=sys.stderr)
+    sys.stdout.flush()
+    if failures:
+        raise click.ClickException(f"{failures} bad line{'s' if failures > 1 else ''}.")
+
+
+def _cause(error: ValueError) -> str:
+    """The decoder counts lines within the one line that it was given."""
+    return str(error).replace("line 1 ", "")
+
+
+def _completion(line: bytes, offline: Offline) -> bytes:
+    """The output goes through a turn as a backend's whole reply."""
+    record = jsontext.loads(line)
+    if not isinstance(record, dict):
+        raise bad_request(None, 'must be an object with "request", "output" and "finish_reason"')
+    body, output = record.get("request"), record.get("output")
+    finish_reason = record.get("finish_reason") or "stop"
+    if not isinstance(body, dict | None):
+        raise bad_request("request", "must be an object")
+    for name, value in (("output", output), ("finish_reason", finish_reason)):
+        if not isinstance(value, str):
+            raise bad_request(name, "must be a string")
+    body = body or {}
+    request, encoder = chat.decode(
+        body | {"messages": body.get("messages") or _PLACEHOLDER, "stream": False, "n": 1}
+    )
+    profile, policies = offline.model(request.model, "chat")
+    turn = Turn(request, profile, policies, encoder, sys.maxsize, may_retry=False)
+    ask = turn.next_ask()
+    assert ask is not None
+    opening = profile.openings.find(ask.conversation) if profile.openings else None
+    turn.begin(ask, turn.prepare(ask, BackendHints(opening)))
+    turn.end(jsontext.dumps({"choices": [{"message": {"content": output}, "finish_reason": finish_reason}]}))
+    if turn.error:
+        raise turn.error
+    return turn.close()
