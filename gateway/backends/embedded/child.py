@@ -36,6 +36,8 @@ def main() -> None:
 
 
 def _start(settings: dict[str, Any]) -> Any:
+    # Threads that spin while they wait are ten times slower as soon as other programs want the cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     import xllamacpp
 
     params = xllamacpp.CommonParams()

@@ -21,20 +21,22 @@ def is_repo_id(name: str) -> bool:
 def download_description(repo: str) -> Path:
     """Fetch everything but the weights, and return the snapshot's folder."""
     with _explained(repo):
-        return Path(snapshot_download(repo, allow_patterns=DESCRIPTION_FILES, tqdm_class=_bar_class(False)))
+        return Path(
+            snapshot_download(repo, allow_patterns=DESCRIPTION_FILES, tqdm_class=_bar_class(repo, False))
+        )
 
 
 def download_weights(repo: str, snapshot: Path, files: Iterable[str], progress: bool | None) -> None:
     with _explained(repo):
         for file in files:
             # A snapshot is named after its commit; asking for that keeps weights and config together.
-            hf_hub_download(repo, file, revision=snapshot.name, tqdm_class=_bar_class(progress))
+            hf_hub_download(repo, file, revision=snapshot.name, tqdm_class=_bar_class(file, progress))
 
 
-def _bar_class(progress: bool | None) -> Any:
+def _bar_class(what: str, progress: bool | None) -> Any:
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | bar_options(progress))
+            super().__init__(*args, **options | bar_options(progress) | {"desc": f"Downloading {what}"})
 
     return Bar
 
