@@ -101,7 +101,6 @@ class ToolFormat:
     separator: str = "\n"  # written between two calls
     dialects: bool = False  # each of the openers is the trained one for some model
     headers: Headers | None = None
-    xgrammar_style: str | None = None  # writes the arguments, where the grammar's data cannot
 
     @cached_property
     def openers(self) -> Markers:

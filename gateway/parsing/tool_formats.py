@@ -310,7 +310,6 @@ _ATTRIBUTE_TAGS = {
         call=Span(f"{_MINIMAX_PREFIX}<invoke name=", f"{_MINIMAX_PREFIX}</invoke>"),
         section=Span(f"{_MINIMAX_PREFIX}<tool_call>", f"{_MINIMAX_PREFIX}</tool_call>"),
         end_of_turn=("[e~[",),
-        xgrammar_style="minimax_m3_xml",
     ),
     "kimi_k3": ToolFormat(
         Tags(

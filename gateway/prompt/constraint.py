@@ -9,8 +9,8 @@ from gateway.jsontext import Json
 from gateway.parsing.engine import Syntax
 from gateway.parsing.grammars.elements import Elements
 from gateway.parsing.reading import Expectation
-from gateway.prompt.enforceable import Schemas
-from gateway.prompt.tag_calls import ANY_OBJECT, Calls, Tools, can_write
+from gateway.prompt.enforceable import ANY_OBJECT, Schemas
+from gateway.prompt.tag_calls import Calls, Tools, can_write
 from gateway.prompt.tag_turn import turn_tag
 from gateway.request import ChatRequest
 

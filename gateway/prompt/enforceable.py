@@ -14,6 +14,7 @@ from gateway.jsontext import Json
 from gateway.toolset import Schema
 
 MAX_SCHEMA_NODES = 100_000  # of one request, after merging, which can multiply them
+ANY_OBJECT: Json = {"type": "object", "properties": {}, "additionalProperties": True}
 
 _DEFINITIONS = "#/$defs/"
 _NUMBER = (int, float)
@@ -84,6 +85,10 @@ class Schemas:
             elif node["$ref"] not in seen:
                 seen.add(node["$ref"])
                 waiting.append(self._definitions[node["$ref"].removeprefix(_DEFINITIONS)])
+
+    def objects(self, schema: Json | None) -> list[Json]:
+        """The alternatives of a tool's schema. None is for any arguments."""
+        return [found for found in self.choices(schema or {}) if "properties" in found] or [ANY_OBJECT]
 
     def _count(self) -> None:
         self._nodes += 1

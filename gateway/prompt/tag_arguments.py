@@ -1,22 +1,22 @@
-"""The arguments of a call as part of a structural tag, for the grammars in which they are not JSON.
+"""The arguments of a call as part of a structural tag, for the grammars that put them between tags.
 
 A schema of None leaves keys and values free.
 """
 
 import html
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 from gateway import jsontext
 from gateway.jsontext import Json
+from gateway.parsing.grammars.elements import Elements
 from gateway.parsing.grammars.head import Head
 from gateway.parsing.grammars.tags import Tags
+from gateway.parsing.markers import BLANKS
 from gateway.prompt.enforceable import Schemas
 from gateway.prompt.tag_parts import (
     GAP,
     Part,
-    any_number,
     either,
     json_value,
     listed,
@@ -28,11 +28,13 @@ from gateway.prompt.tag_parts import (
     written,
 )
 
-MAX_LITERAL_DEPTH = 4  # deeper values are free: the tag language cannot refer to its own parts
+# A tag cannot refer to its own parts, so nested schemas are written out. Past either limit, values are free.
+MAX_NESTING = 4
+MAX_NESTED_VALUES = 2000  # of one tool
 
 Member = Callable[[str | None, Json], Part]  # from a key, or None for any, and its value's schema
 
-_ANY_OBJECT: Json = {"type": "object", "properties": {}, "additionalProperties": True}
+_PYTHON_WORDS = {"boolean": ("True", "False"), "null": ("None",)}
 _CDATA = ("<![CDATA[", "]]>")
 
 
@@ -47,7 +49,7 @@ def head(given: Head, names: list[str] | None, stated_type: Part = "") -> Part:
     return sequence(written(given.forms, {"name": name, "type": stated_type}), marker(given.end))
 
 
-def _members(schema: Json, member: Member, separator: str = "") -> Part:
+def object_members(schema: Json, member: Member, separator: str = "") -> Part:
     """An object's members in the schema's order, then those that it leaves open."""
     required = schema.get("required", ())
     others = schema["additionalProperties"]
@@ -67,11 +69,11 @@ def _members(schema: Json, member: Member, separator: str = "") -> Part:
     return sequence(*before, *rest)
 
 
-def _listed_values(schema: Json) -> list[Any] | None:
+def listed_values(schema: Json) -> list[Any] | None:
     return [schema["const"]] if "const" in schema else schema.get("enum")
 
 
-def _raw_text(schema: Json, closers: tuple[str, ...]) -> Part:
+def raw_text(schema: Json, closers: tuple[str, ...]) -> Part:
     """A string that is written with no quotes or escapes."""
     if "pattern" in schema:
         return regex(schema["pattern"])
@@ -88,14 +90,10 @@ class TaggedArguments:
     def __init__(self, grammar: Tags, schemas: Schemas) -> None:
         self._grammar = grammar
         self._schemas = schemas
+        self._markup = (*grammar.pair.open, *grammar.pair.close, *(_CDATA[:1] if grammar.xml else ()))
 
     def of(self, schema: Json | None) -> Part:
-        if schema is None:
-            return any_number(self._pair(None, {}))
-        return either(_members(choice, self._pair) for choice in self._objects(schema))
-
-    def _objects(self, schema: Json) -> list[Json]:
-        return [found for found in self._schemas.choices(schema) if "properties" in found] or [_ANY_OBJECT]
+        return either(object_members(choice, self._pair) for choice in self._schemas.objects(schema))
 
     def _pair(self, key: str | None, schema: Json) -> Part:
         grammar = self._grammar
@@ -105,14 +103,14 @@ class TaggedArguments:
         return sequence(self._tag(grammar.pair.open), body, self._tag(grammar.pair.close), GAP)
 
     def _tag(self, markers: tuple[str, ...]) -> Part:
-        return marker(tuple(given.replace("␣", "") for given in markers))
+        return marker(tuple(given.replace(BLANKS, "") for given in markers))
 
     def _values(self, schema: Json) -> list[tuple[Part, Part]]:
         """Each with the word that states its type, in formats that have one."""
         words, kind = self._grammar.key.types, schema.get("type")
         as_text, as_json = either(words[:1]), kind if kind in words else either(words[1:])
         newline = "" if self._grammar.trim == "nothing" else optional("\n")
-        if (values := _listed_values(schema)) is not None:
+        if (values := listed_values(schema)) is not None:
             texts = [self._escaped(value) for value in values if isinstance(value, str)]
             others = [jsontext.dumps_arguments(value) for value in values if not isinstance(value, str)]
             kinds = ((as_text, texts), (as_json, others))
@@ -121,152 +119,60 @@ class TaggedArguments:
             return [(either(words), self._text({}))]
         if kind == "string":
             return [(as_text, sequence(newline, self._text(schema), newline))]
-        value: Part = json_value(self._schemas.document(schema))
-        if kind in ("boolean", "null"):  # some templates print Python's words
-            value = either([value, *(("True", "False") if kind == "boolean" else ("None",))])
-        return [(as_json, sequence(newline, value, newline))]
+        return [(as_json, sequence(newline, self._json(schema), newline))]
+
+    def _json(self, schema: Json) -> Part:
+        document = self._schemas.document(schema)
+        value = json_value(document)
+        if schema["type"] in _PYTHON_WORDS:  # some templates print these
+            return either([value, *_PYTHON_WORDS[schema["type"]]])
+        # A tag in an inner string could end the value. To keep tags out, xgrammar gives up limits on length.
+        if schema["type"] in ("object", "array") and b'Length":' not in jsontext.dumps(document):
+            value["excludes"] = text_without(self._markup)["excludes"]
+        return value
 
     def _escaped(self, text: str) -> str:
         return html.escape(text, quote=False) if self._grammar.xml else text
 
     def _text(self, schema: Json) -> Part:
-        pair = self._grammar.pair
+        plain = raw_text(schema, self._markup)
         if not self._grammar.xml:
-            return _raw_text(schema, (*pair.close, *pair.open))
-        plain = _raw_text(schema, (*pair.close, *pair.open, _CDATA[0]))
-        return either([plain, sequence(_CDATA[0], _raw_text(schema, _CDATA[1:]), _CDATA[1])])
+            return plain
+        return either([plain, sequence(_CDATA[0], raw_text(schema, _CDATA[1:]), _CDATA[1])])
 
 
-class _Literals(ABC):
-    """Arguments in a notation that nests as JSON does, but writes strings and keys in its own way."""
+class ElementArguments:
+    """Each argument an element that is named after its key, and each item of a list one named `item`."""
 
-    assignment: str  # between an argument's key and its value
-    words: dict[str, tuple[str, ...]]  # by JSON's word
-
-    def __init__(self, schemas: Schemas) -> None:
+    def __init__(self, grammar: Elements, schemas: Schemas) -> None:
+        self._start = grammar.tag_start
+        self._values = 0
         self._schemas = schemas
 
-    @abstractmethod
-    def _string(self, schema: Json) -> Part: ...
-
-    @abstractmethod
-    def _quoted(self, text: str) -> Part: ...
-
-    @abstractmethod
-    def _key(self, key: str | None) -> Part:
-        """Of an inner object."""
-
-    @abstractmethod
-    def _rules(self) -> str:
-        """EBNF for any `string` and `key`."""
-
-    def _ordered(self, schema: Json) -> Json:
-        return schema
-
     def of(self, schema: Json | None) -> Part:
-        def argument(key: str | None, value: Json) -> Part:
-            name = regex(r"[A-Za-z0-9_.\-]+") if key is None else key
-            return sequence(GAP, name, self.assignment, self._value(value, 1))
+        return either(self._content(choice, 0) for choice in self._schemas.objects(schema))
 
-        choices = self._schemas.choices(schema or _ANY_OBJECT)
-        objects = [found for found in choices if "properties" in found] or [_ANY_OBJECT]
-        return either(_members(self._ordered(found), argument, ",") for found in objects)
+    def _element(self, key: str | None, schema: Json, depth: int) -> Part:
+        name = regex(r"[^<>/\s][^<>\n]*") if key is None else key
+        content = either(self._content(choice, depth) for choice in self._schemas.choices(schema))
+        return sequence(self._start, name, ">", content, self._start + "/", name, ">", GAP)
 
-    def _value(self, schema: Json, depth: int) -> Part:
-        return either(self._choice(choice, depth) for choice in self._schemas.choices(schema))
-
-    def _choice(self, schema: Json, depth: int) -> Part:
-        def member(key: str | None, value: Json) -> Part:
-            return sequence(GAP, self._key(key), ":", GAP, self._value(value, depth + 1))
-
-        values = _listed_values(schema)
-        if values and not any(isinstance(value, dict | list) for value in values):
-            return either(map(self._constant, values))
-        match None if values or depth > MAX_LITERAL_DEPTH else schema.get("type"):
-            case "string":
-                return self._string(schema)
-            case "integer" | "number":
-                return json_value(schema)
-            case "boolean":
-                return either([self._constant(True), self._constant(False)])
-            case "null":
-                return self._constant(None)
-            case "object":
-                return sequence("{", _members(self._ordered(schema), member, ","), GAP, "}")
-            case "array":
-                item = sequence(GAP, self._value(schema.get("items", {}), depth + 1))
-                items = listed(item, ",", only_one=schema.get("maxItems") == 1)
-                return sequence("[", items if schema.get("minItems") else optional(items), GAP, "]")
-        return {"type": "grammar", "grammar": self._any_value()}
-
-    def _constant(self, value: Any) -> Part:
-        if isinstance(value, str):
-            return self._quoted(value)
-        text = jsontext.dumps_arguments(value)
-        return either([text, *self.words.get(text, ())])
-
-    def _any_value(self) -> str:
-        words = ["true", "false", "null", *(word for others in self.words.values() for word in others)]
-        return f"""root ::= string | number | list | object | {" | ".join(f'"{word}"' for word in words)}
-number ::= "-"? ("0" | [1-9] [0-9]*) ("." [0-9]+)? ([eE] [-+]? [0-9] [0-9]?)?
-list ::= "[" (gap root ("," gap root)*)? gap "]"
-object ::= "{{" (gap key ":" gap root ("," gap key ":" gap root)*)? gap "}}"
-gap ::= [ \\n\\t]{{0,8}}
-{self._rules()}
-"""
-
-
-class PythonArguments(_Literals):
-    assignment = "="
-    words = {"true": ("True",), "false": ("False",), "null": ("None",)}  # noqa: RUF012
-
-    def _string(self, schema: Json) -> Part:
-        if schema.keys() & {"pattern", "format", "minLength", "maxLength"}:
+    def _content(self, schema: Json, depth: int) -> Part:
+        if values := listed_values(schema):
+            return either(
+                value if isinstance(value, str) else jsontext.dumps_arguments(value) for value in values
+            )
+        self._values += 1
+        too_much = depth > MAX_NESTING or (depth > 1 and self._values > MAX_NESTED_VALUES)
+        kind = None if too_much else schema.get("type")
+        if kind == "object":
+            return object_members(schema, lambda key, value: self._element(key, value, depth + 1))
+        if kind == "array":
+            items = listed(self._element("item", schema.get("items", {}), depth + 1))
+            return items if schema.get("minItems") else optional(items)
+        if kind not in (None, "string"):
             return json_value(schema)
-        return {"type": "grammar", "grammar": f"root ::= string\n{self._rules()}"}
-
-    def _quoted(self, text: str) -> Part:
-        return either([repr(text), jsontext.dumps_arguments(text)])
-
-    def _key(self, key: str | None) -> Part:
-        return self._string({}) if key is None else self._quoted(key)
-
-    def _rules(self) -> str:
-        return r"""key ::= string
-string ::= "'" ([^'\\\n] | escape)* "'" | "\"" ([^"\\\n] | escape)* "\""
-escape ::= "\\" [^UN]"""
-
-
-class GemmaArguments(_Literals):
-    assignment = ":"
-    words = {}  # noqa: RUF012
-
-    def __init__(self, schemas: Schemas, delimiter: str) -> None:
-        super().__init__(schemas)
-        self._delimiter = delimiter
-
-    def _ordered(self, schema: Json) -> Json:
-        """Gemma's templates sort the keys, without regard to case."""
-        members = sorted(schema["properties"].items(), key=lambda member: member[0].lower())
-        return schema | {"properties": dict(members)}
-
-    def _string(self, schema: Json) -> Part:
-        return sequence(self._delimiter, _raw_text(schema, (self._delimiter,)), self._delimiter)
-
-    def _quoted(self, text: str) -> Part:
-        return self._delimiter + text + self._delimiter
-
-    def _key(self, key: str | None) -> Part:
-        if key is None:
-            return either([regex(r"[A-Za-z0-9_.\-]+"), self._string({})])
-        return either([key, self._quoted(key)])
-
-    def _rules(self) -> str:
-        first, *middle, last = (f"\\U{ord(character):08x}" for character in self._delimiter)
-        # After the delimiter's first character, the text may go on like the delimiter, but not to its end.
-        broken_off = f"([^{first}{last}] [^{first}]*)?"
-        for character in reversed(middle):
-            broken_off = f"([^{first}{character}] [^{first}]* | [{character}] {broken_off})?"
-        delimiter = f'"{first}{"".join(middle)}{last}"'
-        return f"""key ::= [^:,{{}}\\[\\]<" \\n]+ | string
-string ::= {delimiter} [^{first}]* ([{first}] {broken_off})* {delimiter}"""
+        text = raw_text(schema, (self._start,))
+        if kind or depth > 2 * MAX_NESTING:
+            return text
+        return either([text, listed(self._element(None, {}, depth + 1))])

@@ -11,8 +11,9 @@ from gateway.parsing.grammars.head import Head
 from gateway.parsing.grammars.json_calls import JsonCalls, NamedJson
 from gateway.parsing.grammars.python_calls import PythonCalls
 from gateway.parsing.grammars.tags import Tags
-from gateway.prompt.enforceable import Schemas
-from gateway.prompt.tag_arguments import GemmaArguments, PythonArguments, TaggedArguments, head
+from gateway.prompt.enforceable import ANY_OBJECT, Schemas
+from gateway.prompt.tag_arguments import ElementArguments, TaggedArguments, head
+from gateway.prompt.tag_literals import GemmaArguments, PythonArguments
 from gateway.prompt.tag_parts import (
     GAP,
     Part,
@@ -25,8 +26,6 @@ from gateway.prompt.tag_parts import (
     sequence,
     trained,
 )
-
-ANY_OBJECT: Json = {"type": "object", "additionalProperties": True}
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,7 @@ def can_write(tool_format: ToolFormat) -> bool:
         return False
     body = tool_format.body
     heads = (_name_head(body), body.key if isinstance(body, Tags) else None)
-    if isinstance(body, Elements):
-        return bool(tool_format.xgrammar_style and body.name.forms)
-    known = isinstance(body, JsonCalls | NamedJson | Tags | PythonCalls | GemmaCall)
+    known = isinstance(body, JsonCalls | NamedJson | Tags | Elements | PythonCalls | GemmaCall)
     return known and all(found.forms for found in heads if found)
 
 
@@ -133,13 +130,15 @@ class Calls:
             return sequence("call:", either(tools.names), "{", arguments, "}")
         if isinstance(body, Tags):
             arguments = TaggedArguments(body, schemas).of(tools.schema)
+        elif isinstance(body, Elements):
+            arguments = ElementArguments(body, schemas).of(tools.schema)
         else:
-            arguments = self._json_arguments(tools, self.format.xgrammar_style or "json")
+            arguments = self._json_arguments(tools)
         name = _name_head(body)
         return sequence(head(name, tools.names) if name else "", GAP, arguments)
 
-    def _json_arguments(self, tools: Tools, style: str = "json") -> Part:
-        return json_value(self._schemas.document(tools.schema) if tools.schema else ANY_OBJECT, style)
+    def _json_arguments(self, tools: Tools) -> Part:
+        return json_value(self._schemas.document(tools.schema) if tools.schema else ANY_OBJECT)
 
     def _json_calls(self, body: JsonCalls, tools: list[Tools]) -> Part:
         members = either(self._json_members(body, group) for group in tools)

@@ -74,8 +74,8 @@ def text_without(markers: Iterable[str]) -> Json:
     return {"type": "any_text", "excludes": sorted({*map(fixed_start, markers)})}
 
 
-def json_value(schema: Json, style: str = "json") -> Json:
-    return {"type": "json_schema", "json_schema": schema or True, "style": style}
+def json_value(schema: Json) -> Json:
+    return {"type": "json_schema", "json_schema": schema or True}
 
 
 def fixed_start(marker: str) -> str:

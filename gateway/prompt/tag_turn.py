@@ -38,7 +38,7 @@ def turn_tag(
     else:
         marked = _MarkedTurn(calls, syntax.reasoning or ReasoningFormat(), start)
         # A grammar knows only one of a model's stop tokens. Barred from its own, a model would call again.
-        ends = (*syntax.end_tokens, *calls.format.trailers)
+        ends = (*syntax.end_tokens, *(token for token in calls.format.trailers if token.startswith("<")))
         ending = optional(either(token for token in ends if vocabulary is None or token in vocabulary))
         turn = sequence(marked.calls_or(answer) if forced or answer is not None else marked.free(), ending)
     return {"type": "structural_tag", "format": whole(turn)}
@@ -73,9 +73,8 @@ class _MarkedTurn:
     def calls_or(self, answer: Json | None) -> Part:
         calls, section, wrapper = self._calls, self._format.section, self._reasoning.answer
         if self._format.bare:
-            opener = optional(marker(section.open), GAP)
-            closer = optional(GAP, marker(section.close)) if section.close else ""
-            body = sequence(opener, self._block, closer, GAP)
+            wrapped = sequence(marker(section.open), GAP, self._block, GAP, marker(section.close))
+            body = sequence(either([self._block, wrapped]) if section.open else self._block, GAP)
         else:
             body = listed(sequence(written(calls.openers), self._block, GAP), only_one=calls.one_block)
         wrapper_end = optional(written(wrapper.close))
@@ -97,9 +96,9 @@ class _MarkedTurn:
 
         if self._start is Start.INSIDE and reasoning.spans:
             return optional(rest(reasoning.closers))
-        return optional(
-            either(sequence(GAP, written(span.open), rest(span.close)) for span in reasoning.spans)
-        )
+        blocks = [sequence(written(span.open), rest(span.close)) for span in reasoning.spans]
+        # Some models say with a closer alone that they will not think.
+        return optional(GAP, either([*blocks, written(reasoning.closers)])) if blocks else ""
 
     def _call_beginnings(self) -> list[str]:
         """More than the opener, so that reasoning may mention it."""
