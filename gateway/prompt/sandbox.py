@@ -37,6 +37,11 @@ class _Sandbox(SandboxedEnvironment):
                 return value
         return super().getattr(obj, attribute)
 
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if type(obj) is dict and type(argument) is str and argument not in _DICT_ATTRIBUTES:
+            return obj[argument] if argument in obj else self.undefined(obj=obj, name=argument)
+        return super().getitem(obj, argument)
+
 
 class _GenerationTag(Extension):
     """`{% generation %}` marks the text to train on. For a prompt it only prints its body."""

@@ -10,6 +10,7 @@ import argparse
 import json
 import random
 import statistics
+import tempfile
 import time
 from pathlib import Path
 
@@ -20,10 +21,10 @@ from gateway.prompt.encode import PromptEncoder
 from gateway.prompt.quirks import probe_quirks
 from gateway.prompt.repair import repair
 from gateway.prompt.template import ChatTemplate
-from tests.support.prompts import assistant, call, conversation, result, system, tool, user
+from tests.support.prompts import MARKER, assistant, call, conversation, result, system, tool, user
 from tests.support.templates import CHATML
 
-TURNS = 15
+TURNS = 9
 PASSAGE = (
     "the tide in the harbour turns at noon, and a boat that draws two metres should leave before four. "
     "Berth 17 costs 42.50 a night; its power is metered. Wind south-west 5 to 6, later 7, with showers."
@@ -66,12 +67,15 @@ def main():
     settings = parser.parse_args()
 
     source = settings.chat_template.read_text(encoding="utf-8-sig") if settings.chat_template else CHATML
-    files = load_tokenizer(settings.tokenizer)
+    oracle = PreTrainedTokenizerFast.from_pretrained(settings.tokenizer, chat_template=source)
+    oracle.model_max_length = 10**9
+    oracle.add_tokens(sorted(set(MARKER.findall(source))), special_tokens=True)  # as the model's own has them
+    with tempfile.TemporaryDirectory() as folder:
+        oracle.save_pretrained(folder)
+        files = load_tokenizer(folder)
     template = ChatTemplate(source, files.variables)
     quirks = probe_quirks(template.render)
     encoder = PromptEncoder(template, files.tokenizer, quirks, files.end_of_turn_ids)
-    oracle = PreTrainedTokenizerFast.from_pretrained(settings.tokenizer, chat_template=source)
-    oracle.model_max_length = 10**9
 
     rng = random.Random(0)
     tools = [tool(f"tool_{number}", words(rng, 40)) for number in range(14)]

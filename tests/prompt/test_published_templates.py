@@ -23,6 +23,7 @@ from gateway.prompt.tokenizer import Tokenizer
 from gateway.request import ChatRequest
 from tests.support.histories import histories, tool_lists
 from tests.support.prompts import (
+    MARKER,
     NOW,
     assistant,
     call,
@@ -44,10 +45,6 @@ ENTRIES = {entry["file"].removesuffix(".jinja"): entry for entry in INDEX}
 pytestmark = [pytest.mark.shared, pytest.mark.skipif(not INDEX, reason="needs ../shared")]
 each_template = pytest.mark.parametrize("name", ENTRIES)
 
-MARKER = re.compile(
-    r"<\|[\w\"]+\|?>|<\w+\|>|<｜[\w▁]+｜>|｜DSML｜|</?seed:\w+>|<sop>|\[gMASK\]|\[/?[A-Z][A-Z_]{2,}\]"
-    r"|</?(?:think|tool_call|tool_response|arg_key|arg_value)>"
-)
 OTHER_END = "<|other_end|>"
 # By the start of a template's name: what its model writes to end a text, and a call, if not `eos_token`.
 STOPS = {

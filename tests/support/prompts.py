@@ -1,6 +1,7 @@
 """Small tokenizers and short ways to write conversations, for the tests of prompts."""
 
 import json
+import re
 from datetime import datetime
 from functools import cache
 
@@ -15,6 +16,11 @@ from gateway.prompt.tokenizer import AddedToken, Tokenizer
 from gateway.request import ChatRequest
 
 NOW = datetime(2031, 2, 3, 4, 5, 6)
+# What looks like a special token in a template's source.
+MARKER = re.compile(
+    r"<\|[\w\"]+\|?>|<\w+\|>|<｜[\w▁]+｜>|｜DSML｜|</?seed:\w+>|<sop>|\[gMASK\]|\[/?[A-Z][A-Z_]{2,}\]"
+    r"|</?(?:think|tool_call|tool_response|arg_key|arg_value)>"
+)
 _CORPUS = [
     "system user assistant tool\n\nWhen is high water in Brest? High water is at noon, and low water at six.",
     '{"name": "get_tide", "arguments": {"port": "Brest"}} <|> </> the of to you your flight    \n\n',
