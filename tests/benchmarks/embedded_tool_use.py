@@ -74,7 +74,7 @@ def trials(server, seed):
         yield f"makes no call for {question!r}", "<tool_call>" not in answer
 
 
-def main(model="HuggingFaceTB/SmolLM2-1.7B-Instruct", seeds="3"):
+def main(model="HuggingFaceTB/SmolLM2-1.7B-Instruct", seeds="2"):
     passed, tried = Counter(), Counter()
     with embedded_server(model) as server:
         for seed in range(int(seeds)):

@@ -19,6 +19,7 @@ class EmbeddedServer:
     api_key: str = field(repr=False)  # random, so that nobody on the machine can go round the guard
     chat_template: str  # the Jinja source that the server renders with
     tokenizer: str | None  # the hub repo or folder with the tokenizer files; None for a GGUF file
+    tool_call_parser: str = "auto"  # `hermes` where the tools format is ours, and so needs no detection
 
 
 @contextmanager
@@ -37,10 +38,11 @@ def embedded_server(
 
     prepared = prepare_model(model, progress)
     template = chat_template or with_tools(prepared.chat_template)
+    parser = "auto" if template in (chat_template, prepared.chat_template) else "hermes"
     api_key = secrets.token_urlsafe(32)
     context = min(prepared.context_length, MAX_CONTEXT)
     with llama_server(prepared.gguf, alias=model, template=template, context=context, api_key=api_key) as url:
-        yield EmbeddedServer(url, api_key, template, prepared.tokenizer)
+        yield EmbeddedServer(url, api_key, template, prepared.tokenizer, parser)
 
 
 def _require_extra() -> None:

@@ -46,6 +46,7 @@ def test_the_real_model_is_served_under_its_name(real):
     (model,) = ask(real, "/v1/models")["data"]
     assert (model["id"], model["meta"]["n_ctx"], real.tokenizer) == (SMALL_MODEL, 8192, SMALL_MODEL)
     assert ask(real, "/props")["chat_template"] == real.chat_template
+    assert real.tool_call_parser == "hermes"
 
 
 def test_several_choices_are_served(real):
@@ -81,7 +82,7 @@ def test_a_gguf_file_brings_its_own_template_and_context(gguf):
 def test_a_given_template_is_used_as_it_is(gguf):
     template = "Q: {{ messages[-1]['content'] }}"
     with embedded_server(str(gguf), template) as server:
-        assert server.chat_template == template
+        assert (server.chat_template, server.tool_call_parser) == (template, "auto")
         assert ask(server, "/apply-template", QUESTION)["prompt"] == "Q: What is the capital of France?"
 
 
