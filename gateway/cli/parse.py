@@ -35,7 +35,7 @@ def command(settings: Settings, file: BinaryIO) -> None:
         click.echo(
             "Warning: name the parsers, or give --tokenizer or --chat-template to find them.", err=True
         )
-    size = os.fstat(file.fileno()).st_size if file.name != "<stdin>" else None
+    size = os.fstat(file.fileno()).st_size if sys.stderr.isatty() else None  # 0 for a pipe
     with tqdm(total=size or None, unit="B", unit_scale=True, disable=None, leave=False) as progress:
         for number, line in enumerate(file, 1):
             progress.update(len(line))
@@ -46,7 +46,7 @@ def command(settings: Settings, file: BinaryIO) -> None:
             except (ApiError, ValueError) as error:
                 failures += 1
                 problem = error if isinstance(error, ApiError) else f"not JSON in UTF-8: {_cause(error)}"
-                progress.write(f"{file.name}: line {number}: {problem}", file=sys.stderr)
+                progress.write(f"line {number}: {problem}", file=sys.stderr)
     sys.stdout.flush()
     if failures:
         raise click.ClickException(f"{failures} bad line{'s' if failures > 1 else ''}.")

@@ -36,7 +36,7 @@ def command(settings: Settings, file: TextIO, ids: bool) -> None:
     try:
         request, _ = chat.decode(jsontext.loads(file.read()))
     except ValueError as error:
-        raise SetupError(f"{file.name}: not JSON in UTF-8: {error}") from None
+        raise SetupError(f"The request is not JSON in UTF-8: {error}") from None
     own = settings.for_model(request.model)
     if not own.tokenizer and (ids or not own.chat_template):
         raise SetupError("--ids needs --tokenizer." if ids else "Give --tokenizer or --chat-template.")

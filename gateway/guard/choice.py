@@ -124,13 +124,14 @@ class Choice:
             )
         return self._screen(self._backend_calls.add(deltas))
 
-    def feed_sampled(self, extra: Extra) -> list[Released]:
+    def feed_sampled(self, extra: Extra) -> list[Extra]:
         """Token ids and log-probs. They spell out the raw output, so they wait for policy as calls do."""
         if not self._judge.enforcing:
             return [extra]
         self._sampled.append(extra)
         self._held += len(jsontext.dumps(extra.fields))
-        return self._screen([])
+        self._check_held()
+        return []
 
     def finish(self, reason: str) -> list[Released]:
         cut = reason not in NORMAL_ENDS
@@ -179,12 +180,15 @@ class Choice:
                 self._held -= len(event.text)
             else:
                 self._said.append(event)
+        self._check_held()
+        return out
+
+    def _check_held(self) -> None:
         if self._held + self._text.held > self._rules.max_held:
             message = (
                 f"More than {self._rules.max_held} bytes of one choice were held back (--max-held-bytes)."
             )
             raise ApiError(502, message, code="held_limit_exceeded")
-        return out
 
     def _call_event(
         self, event: CallStart | CallArguments | CallEnd | CallBroken, out: list[Released]

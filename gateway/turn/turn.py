@@ -67,7 +67,7 @@ class Turn:
         self._expected = Expectation.of(
             request, offered, conversation.options, auto_tools=settings.enable_auto_tool_choice
         )
-        self._expected.fragments = settings.stream_arguments
+        self._expected.fragments = settings.stream_arguments and bool(request.stream)
         self._rules = rules = ReplyRules.of(request)
         rules.keeps_ids, rules.max_held = settings.return_token_ids, max_held
         rules.may_retry = may_retry and any(policy.has_retries for policy in policies)
@@ -82,7 +82,8 @@ class Turn:
         step = 1 if self.token_mode and profile.dialect.samples_one_choice else count
         self._asks = deque(Ask(conversation, range(start, start + step)) for start in range(0, count, step))
         self._running: dict[int, Choice] = {}  # by the backend's index
-        self._ending: dict[int, str] = {}  # finish reasons that wait for the end of the backend's reply
+        # Finish reasons, and the fields that came with them, that wait for the end of the backend's reply.
+        self._ending: dict[int, tuple[str, list[Extra]]] = {}
 
     def next_ask(self) -> Ask | None:
         return self._asks.popleft() if self._asks else None
@@ -175,23 +176,24 @@ class Turn:
         if piece.calls:
             self.backend_parsed_calls = True
             events += choice.feed_calls(piece.calls)
-        events += piece.extras
-        for extra in piece.sampled:
-            events += choice.feed_sampled(extra)
-        if piece.finish:
-            events += self._note_finish(piece.index, piece.finish)
+        extras = [
+            *piece.extras,
+            *(passed for extra in piece.sampled for passed in choice.feed_sampled(extra)),
+        ]
+        events += self._note_finish(piece.index, piece.finish, extras) if piece.finish else extras
         return self._write(piece.index, events)
 
-    def _note_finish(self, position: int, reason: str) -> list[Released]:
+    def _note_finish(self, position: int, reason: str, extras: list[Extra]) -> Sequence[Released]:
         keeps_partial_ids = self.request.wants_token_ids or self._rules.keeps_ids
         if reason == "error" or (reason == "abort" and not keeps_partial_ids):
             raise backend_fault(f"ended the generation with {reason!r}", "backend_aborted")
         # The last choice waits to see the reply end well. Parsed calls wait for the usage, which shows a cut.
         is_last = len(self._running) - len(self._ending) <= 1
         if is_last or position in self._ending or self._running[position].has_backend_calls:
-            self._ending.setdefault(position, reason)
-            return []
-        return self._finish(position, reason)
+            _, waiting = self._ending.setdefault(position, (reason, []))
+            waiting += [extra for extra in extras if extra.level != "reply"]  # they belong on the last chunk
+            return [extra for extra in extras if extra.level == "reply"]
+        return [*extras, *self._finish(position, reason)]
 
     def _finish_the_rest(self) -> Iterable[bytes]:
         reader = self._call.reader
@@ -200,16 +202,17 @@ class Turn:
         if reader.usage:
             counts_prompt = self._ask.is_retry or self._ask.choices.start == 0
             self.usage = add_usage(self.usage, reader.usage, counts_prompt=counts_prompt)
-        for position, reason in self._ending.items():
+        for position, (reason, extras) in self._ending.items():
             hidden_cut = (
                 reason in NORMAL_ENDS
                 and self._running[position].has_backend_calls
                 and self._hit_limit(position)
             )
-            events = self._finish(position, "length" if hidden_cut else reason)
-            if reader.trailer and not self._running:
-                events.append(Extra("reply", reader.trailer))
-            yield self._write(position, events)
+            if reader.trailer and len(self._running) == 1:
+                extras.append(Extra("reply", reader.trailer))
+            yield self._write(
+                position, [*extras, *self._finish(position, "length" if hidden_cut else reason)]
+            )
 
     def _hit_limit(self, position: int) -> bool:
         reader, context = self._call.reader, self._profile.context_length

@@ -1,0 +1,90 @@
+"""`check`, `render` and `parse`."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from gateway.cli import main
+from gateway.files.tokenizer import load_tokenizer
+from tests.support.gateway import hermes, tool
+from tests.support.models import TEMPLATE, write_tokenizer
+
+TOOLS = [tool("tide", port="string")]
+REQUEST = json.dumps({"messages": [{"role": "developer", "content": "Hi \x1b[1m"}]})
+
+
+def run(*arguments, stdin=None):
+    return CliRunner().invoke(main, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+
+
+@pytest.fixture
+def template(tmp_path):
+    (tmp_path / "chat.jinja").write_text(TEMPLATE, encoding="utf-8-sig", newline="\r\n")
+    return tmp_path / "chat.jinja"
+
+
+def test_check_reads_the_template(template):
+    found = json.loads(run("check", "--json", "--chat-template", template).stdout)
+    assert (found["tool_call_parser"], found["reasoning_parser"]) == ("hermes", "qwen3")
+    assert found["starts_in_reasoning"] == {"default": True, "thinking on": True, "thinking off": False}
+    assert "developer role" in run("check", "--chat-template", template).stdout
+
+
+def test_check_says_what_to_do(template):
+    assert "hermes does" in run("check", "--chat-template", template, "--tool-call-parser", "mistral").stdout
+    assert "--tokenizer" in run("check").stdout
+    template.write_text("{% for message in messages %}{{ message.content }}\n{% endfor %}")
+    found = json.loads(run("check", "--json", "--chat-template", template).stdout)
+    assert found["tool_call_parser"] is None
+    assert "--tool-call-parser" in found["warnings"][0]
+
+
+def test_check_warns_of_pythonic_on_llama(tmp_path):
+    (tmp_path / "c.yaml").write_text("models: {meta-llama/Llama-3.2-1B: {tool_call_parser: pythonic}}")
+    assert "llama3_json" in run("check", "--config", tmp_path / "c.yaml").stdout
+
+
+def test_render(template, tmp_path):
+    prompt = "<|im_start|>system\nHi \x1b[1m<|im_end|>\n<|im_start|>assistant\n<think>"
+    folder = write_tokenizer(tmp_path / "model")
+    for source in (("--chat-template", template), ("--tokenizer", folder)):
+        result = run("render", "-", *source, stdin=REQUEST)
+        assert result.stdout == prompt
+        assert "developer_as_system (1)" in result.stderr
+    ids = json.loads(run("render", "-", "--ids", "--tokenizer", folder, stdin=REQUEST).stdout)
+    assert ids == load_tokenizer(folder).tokenizer.encode(prompt)
+
+
+@pytest.mark.parametrize(
+    ("stdin", "cause"),
+    [("{", "not JSON"), ("{}", "messages"), (REQUEST.replace("Hi \\u001b[1m", "Refuse this."), "says no")],
+)
+def test_render_names_the_cause(template, stdin, cause):
+    result = run("render", "-", "--chat-template", template, stdin=stdin)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert cause in result.stderr
+
+
+async def test_parse_gives_the_servers_message(serve, backend, template, write_policy):
+    policy = write_policy({"name": "r", "action": "mask", "pattern": "Oban", "message": "[port]"})
+    output = "About Oban.</think>Looking. " + hermes("tide", port="Oban")
+    backend.say(output)
+    served = await (await serve(chat_template=str(template), policy=policy)).chat(tools=TOOLS)
+    line = json.dumps({"request": {"tools": TOOLS}, "output": output, "finish_reason": "stop"})
+    parsed = json.loads(run("parse", "-", "--chat-template", template, "--policy", policy, stdin=line).stdout)
+    for completion in (parsed, served.events[0]):
+        del completion["choices"][0]["message"]["tool_calls"][0]["id"]
+    assert parsed["choices"] == served.events[0]["choices"]
+    assert parsed["choices"][0]["message"]["reasoning"] == "About [port]."
+
+
+def test_parse_reports_bad_lines_and_writes_the_rest(tmp_path):
+    good = json.dumps({"request": {}, "output": "a\u2028b"}, ensure_ascii=False).encode()
+    lines = [b"\xef\xbb\xbf" + good, b"", b"{", b"[]", b'{"request": {"n": 1}}', b"\xff", good]
+    (tmp_path / "in.jsonl").write_bytes(b"\r\n".join(lines))
+    result = run("parse", tmp_path / "in.jsonl", "--tool-call-parser", "hermes")
+    written = [json.loads(line) for line in result.stdout.split("\n") if line]
+    assert [completion["choices"][0]["message"]["content"] for completion in written] == ["a\u2028b"] * 2
+    assert [number for number in range(1, 8) if f"line {number}:" in result.stderr] == [3, 4, 5, 6]
+    assert result.exit_code == 1

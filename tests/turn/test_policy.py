@@ -1,0 +1,216 @@
+"""Policy through a running gateway: it judges exactly what the client receives."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gateway.errors import SetupError
+from gateway.files.tokenizer import load_tokenizer
+from tests.support.backend import Output
+from tests.support.gateway import Said, eventually, hermes, tool
+from tests.support.models import write_tokenizer
+
+TOOLS = [tool("refund", amount="integer", note="string"), tool("look_up")]
+LIMIT = {
+    "name": "limit",
+    "tools": ["refund"],
+    "when": "args.amount > 500",
+    "action": "deny",
+    "message": "Too much.",
+}
+RETRY = LIMIT | {"action": "retry"}
+CARDS = {"name": "cards", "action": "mask", "pattern": r"\b\d{16}\b", "message": "[card]"}
+SMALL, LARGE = hermes("refund", amount=5), hermes("refund", amount=900)
+DENIED = Said("Too much.", None, [], "stop")
+AIRLINE_TOOLS = [
+    tool(name) for name in ("cancel_reservation", "update_reservation_flights", "transfer_to_human_agents")
+]
+
+
+@pytest.mark.parametrize("parsed_by_backend", [False, True])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        '{"amount": 900}',
+        '{"amount": "900"}',
+        '{"amount": 5, "amount": 900}',
+        '{"amount": 5, "\\u0061mount": 900}',
+        json.dumps('{"amount": 900}'),
+        "{}",
+        '{"amount": 99999999999999999999999999}',
+        '{"amount": 9e2}',
+        '{"amount\\u0000": 5}',
+        '{"amount": "5\\u0000900"}',
+    ],
+)
+async def test_no_spelling_gets_round_a_rule(serve, backend, write_policy, arguments, parsed_by_backend):
+    raw = f'<tool_call>{{"name": "refund", "arguments": {arguments}}}</tool_call>'
+    backend.say(Output(calls=[("refund", arguments)]) if parsed_by_backend else raw)
+    assert await (await serve(policy=write_policy(LIMIT))).both(tools=TOOLS) == DENIED
+
+
+async def test_a_condition_that_fails_denies_and_is_counted(serve, backend, write_policy):
+    backend.say(hermes("refund"))
+    gateway = await serve(policy=write_policy(LIMIT))
+    assert (await gateway.chat(tools=TOOLS)).said == DENIED
+    assert await gateway.metric("policy_evaluation_errors_total", rule="limit") == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_legacy_functions_are_guarded(serve, backend, write_policy, stream):
+    backend.say(LARGE)
+    reply = await (await serve(policy=write_policy(LIMIT))).chat(
+        functions=[TOOLS[0]["function"]], stream=stream
+    )
+    assert reply.said == DENIED
+    assert "function_call" not in reply.text
+
+
+async def test_calls_are_renumbered_and_the_message_follows_the_content(serve, backend, write_policy):
+    gateway = await serve(policy=write_policy(LIMIT))
+    backend.say(LARGE + SMALL + hermes("look_up"))
+    assert (await gateway.both(tools=TOOLS)).calls == [("refund", {"amount": 5}), ("look_up", {})]
+    assert (await gateway.both(tools=TOOLS, parallel_tool_calls=False)).calls == [("refund", {"amount": 5})]
+    backend.say("On it." + LARGE)
+    assert (await gateway.both(tools=TOOLS)).content == "On it.\n\nToo much."
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"stream": True}, {"stream": True, "stream_options": {"include_usage": True}}]
+)
+async def test_each_choice_is_judged_and_the_reply_says_so(serve, backend, write_policy, logs, fields):
+    backend.say([LARGE, SMALL])
+    gateway = await serve(policy=write_policy(LIMIT))
+    reply = await gateway.chat(tools=TOOLS, n=2, **fields)
+    assert [choice.finish for choice in reply.choices] == ["stop", "tool_calls"]
+    assert reply.events[-1]["turngate"] == {
+        "decisions": [{"rule": "limit", "action": "deny", "tool": "refund", "choice": 0}]
+    }
+    [line] = logs("policy_decision")
+    assert (line["policy"], line["rule"], line["action"], line["tool"]) == (
+        "rules",
+        "limit",
+        "deny",
+        "refund",
+    )
+    assert (line["request_id"], len(line["policy_hash"])) == (reply.headers["x-request-id"], 12)
+    assert await gateway.metric("policy_decisions_total", rule="limit", mode="enforce") == 1
+    assert await gateway.metric("tool_calls_total", outcome="denied") == 1
+
+
+async def test_the_airline_policy(serve, backend):
+    gateway = await serve(policy="airline")
+    cancel, update = hermes("cancel_reservation"), hermes("update_reservation_flights", reservation_id="A")
+    for output in (cancel + update, update + cancel):
+        backend.say(output)
+        assert [name for name, _ in (await gateway.both(tools=AIRLINE_TOOLS)).calls] == [
+            "update_reservation_flights"
+        ]
+    backend.say(Output(cancel + update[:-25], "length"))
+    assert (await gateway.both(tools=AIRLINE_TOOLS)).calls == []
+    backend.say("One moment." + hermes("transfer_to_human_agents") + "Bye.")
+    said = await gateway.both(tools=AIRLINE_TOOLS)
+    assert said.content == "YOU ARE BEING TRANSFERRED TO A HUMAN AGENT. PLEASE HOLD ON."
+    backend.say("Anything else?")
+    assert (await gateway.both(tools=AIRLINE_TOOLS)).content == "Anything else?"
+
+
+async def test_audit_changes_nothing(serve, backend, write_policy):
+    backend.say("4111111111111111" + LARGE)
+    gateway = await serve(policy=write_policy(RETRY, CARDS, mode="audit"))
+    reply = await gateway.chat(tools=TOOLS)
+    assert reply.said == Said("4111111111111111", None, [("refund", {"amount": 900})], "tool_calls")
+    assert "turngate" not in reply.events[-1]
+    assert await gateway.metric("policy_decisions_total", mode="audit") == 2
+
+
+async def test_several_policies_and_policies_by_model(serve, backend, write_policy):
+    backend.say("4111111111111111" + LARGE)
+    limit, cards = write_policy(LIMIT, name="limit"), write_policy(CARDS, name="cards")
+    gateway = await serve(policy=[limit, cards], models={"m": {"policy": [cards]}})
+    assert (await gateway.both(tools=TOOLS, model="other")).content == "[card]\n\nToo much."
+    assert (await gateway.both(tools=TOOLS, model="m")).calls == [("refund", {"amount": 900})]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_masked_value_shows_nowhere(serve, backend, write_policy, stream):
+    card = "4111111111111111"
+    sampled = {"token_ids": [4111, 1111], "logprobs": {"content": [{"token": card, "logprob": 0}]}}
+    gateway = await serve(policy=write_policy(CARDS), reasoning_parser="qwen3")
+    backend.say(Output(f"It is {card}</think>Use {card}.", fields=sampled))
+    reply = await gateway.chat(stream=stream)
+    assert reply.said == Said("Use [card].", "It is [card]", [], "stop")
+    assert "4111" not in reply.text
+    backend.say(Output("Hm</think>Nothing to hide.", fields=sampled))
+    assert sampled.items() <= (await gateway.chat(stream=stream)).events[-1]["choices"][0].items()
+
+
+@pytest.mark.parametrize("mode", ["chat", "tokens"])
+@pytest.mark.parametrize("stream", [False, True])
+async def test_retry(serve, backend, write_policy, tmp_path, mode, stream):
+    folder = write_tokenizer(tmp_path / "model")
+    backend.say(f"Big.</think>First. {LARGE}{hermes('look_up')}", f"Small.</think>Second.{SMALL}")
+    gateway = await serve(policy=write_policy(RETRY), mode=mode, tokenizer=folder)
+    streaming = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
+    reply = await gateway.chat(tools=TOOLS, **streaming)
+    assert reply.said == Said("First. Second.", "Big.Small.", [("refund", {"amount": 5})], "tool_calls")
+    assert (reply.usage["prompt_tokens"], reply.usage["completion_tokens"]) == (18, 10)
+    second = backend.requests[1]
+    shown = (
+        json.dumps(second["messages"])
+        if mode == "chat"
+        else load_tokenizer(folder).tokenizer.decode(second["prompt"])
+    )
+    assert shown.index("900") < shown.index("Too much.") < shown.index("Not run.")
+
+
+async def test_each_choice_retries_alone_and_then_is_denied(serve, backend, write_policy):
+    gateway = await serve(policy=write_policy(RETRY | {"attempts": 2}))
+    for stream in (False, True):
+        backend.requests.clear()
+        backend.say([SMALL, LARGE], LARGE)
+        reply = await gateway.chat(tools=TOOLS, n=2, stream=stream)
+        assert reply.choices == [Said(None, None, [("refund", {"amount": 5})], "tool_calls"), DENIED]
+        assert [(body["n"], len(body["messages"])) for body in backend.requests] == [(2, 1), (1, 3), (1, 5)]
+
+
+@pytest.mark.parametrize(
+    ("setting", "rule"),
+    [
+        ("stream_arguments", LIMIT),
+        ("stream_arguments", RETRY),
+        ("return_token_ids", CARDS),
+        ("return_token_ids", RETRY),
+    ],
+)
+async def test_settings_that_would_leak_stop_start_up(serve, write_policy, setting, rule):
+    await serve(policy=write_policy(rule, mode="audit", name="audited"), **{setting: True})
+    with pytest.raises(SetupError, match=f"--{setting.replace('_', '-')} .*{rule['name']}"):
+        await serve(policy=write_policy(rule), **{setting: True})
+
+
+async def test_a_config_map_is_reloaded(serve, backend, tmp_path, logs):
+    def publish(version, text):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "live.yaml").write_text(text)
+        (tmp_path / "..next").symlink_to(version)
+        (tmp_path / "..next").replace(tmp_path / "..data")
+
+    async def edit_meanwhile(request, body):
+        publish("v2", json.dumps({"version": 1, "rules": [LIMIT | {"message": "Edited."}]}))
+        await eventually(lambda: gateway.metric("policy_reloads_total", outcome="ok"))
+        return await backend.answer(request, body, LARGE)
+
+    publish("v1", json.dumps({"version": 1, "rules": [LIMIT]}))
+    (tmp_path / "live.yaml").symlink_to(Path("..data/live.yaml"))
+    gateway = await serve(policy=str(tmp_path / "live.yaml"))
+    backend.say(edit_meanwhile, LARGE)
+    assert (await gateway.chat(tools=TOOLS)).said.content == "Too much."
+    assert (await gateway.chat(tools=TOOLS)).said.content == "Edited."
+
+    publish("v3", "version: 1\nrules:\n  - name: [")
+    await eventually(lambda: gateway.metric("policy_stale"))
+    assert (await gateway.chat(tools=TOOLS)).said.content == "Edited."
+    assert "live.yaml:3" in logs("policy_reload_failed")[0]["message"]
+    assert await gateway.metric("policy_info") == 1
