@@ -29,6 +29,13 @@ class ApiError(Exception):
         self.param = param
         self.headers = headers or {}
 
+    def rename(self, names: dict[str, str]) -> None:
+        """Name the field as the client knows it. A backend's own wording stays."""
+        if self.param and (name := names.get(self.param.partition(".")[0])):
+            if self.message.startswith(f"{self.param}: "):
+                self.message = name + self.message.removeprefix(self.param)
+            self.param = name
+
     def body(self) -> Json:
         """OpenAI's nested shape: Python clients ignore a flat error inside a stream."""
         kind = "invalid_request_error" if self.status < 500 else "server_error"

@@ -81,6 +81,11 @@ class ChatRequest(BaseModel):
         """What a wire format repaired or left out while it made this request, by kind."""
         return Counter()
 
+    @cached_property
+    def edge_names(self) -> dict[str, str]:
+        """The client's own names for chat fields, where its wire format has others. Errors use them."""
+        return {}
+
     @property
     def named_tool(self) -> str | None:
         return _function_name(self.tool_choice)

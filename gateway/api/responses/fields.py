@@ -1,0 +1,47 @@
+"""Checked access to a request's fields. An error names the field by its whole path."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from gateway.errors import ApiError, bad_request
+from gateway.jsontext import Json
+
+_T = TypeVar("_T", str, int, bool, list[Any], Json)
+_WORDS = {str: "a string", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
+
+
+class Fields:
+    def __init__(self, values: Any, path: str = "") -> None:
+        if not isinstance(values, dict):
+            raise bad_request(
+                path or None, "must be an object" if path else "The body must be a JSON object."
+            )
+        self.values: Json = values
+        self._prefix = f"{path}." if path else ""
+
+    def path(self, name: str) -> str:
+        return self._prefix + name
+
+    def error(self, name: str, problem: str, code: str = "invalid_request") -> ApiError:
+        return bad_request(self.path(name), problem, code)
+
+    def required(self, name: str, kind: type[_T]) -> _T:
+        value = self.values.get(name)
+        if type(value) is not kind:
+            raise self.error(name, f"must be {_WORDS[kind]}")
+        return value
+
+    def optional(self, name: str, kind: type[_T]) -> _T | None:
+        return None if self.values.get(name) is None else self.required(name, kind)
+
+    def inner(self, name: str) -> "Fields":
+        """An object that may be absent."""
+        return Fields(self.optional(name, dict) or {}, self.path(name))
+
+    def each(self, name: str) -> Iterator["Fields"]:
+        """The objects of a list that may be absent."""
+        for position, values in enumerate(self.optional(name, list) or ()):
+            yield Fields(values, self.path(f"{name}.{position}"))
+
+    def picked(self, *names: str) -> Json:
+        return {name: self.values[name] for name in names if self.values.get(name) is not None}

@@ -1,0 +1,183 @@
+"""Input items become chat messages. The items of one reply become one assistant message again."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway import jsontext
+from gateway.api.responses.fields import Fields
+from gateway.api.responses.reasoning import unpacked
+from gateway.api.responses.tools import Toolbox, flat_name
+from gateway.jsontext import Json
+
+SEND_THE_HISTORY = "turngate stores nothing. Send the whole history in `input`, with `store: false`."
+
+_ROLES = ("user", "assistant", "system", "developer")
+_CALLS = (
+    *("function_call", "custom_tool_call", "tool_search_call"),
+    *("local_shell_call", "shell_call", "apply_patch_call"),
+)
+_RESULTS = tuple(f"{call}_output" for call in _CALLS)
+_TEXT_FIELDS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
+
+
+@dataclass(slots=True)
+class _Reply:
+    reasoning: list[str] = field(default_factory=list)
+    content: list[str] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
+    ends_in_content: bool = False
+
+    def message(self) -> Json:
+        message: Json = {"role": "assistant", "content": "".join(self.content)}
+        if self.reasoning:
+            message["reasoning"] = "".join(self.reasoning)
+        if self.calls:
+            message["tool_calls"] = self.calls
+        return message
+
+
+class History:
+    def __init__(self, toolbox: Toolbox, repairs: Counter[str]) -> None:
+        self._toolbox = toolbox
+        self._repairs = repairs
+        self._turns: list[Json | _Reply] = []
+
+    def read(self, body: Fields) -> list[Json]:
+        if instructions := body.optional("instructions", str):
+            self._turns.append({"role": "system", "content": instructions})
+        given = body.values.get("input")
+        if isinstance(given, str):
+            self._turns.append({"role": "user", "content": given})
+        elif isinstance(given, list | None):
+            for item in body.each("input"):
+                self._add(item)
+        else:
+            raise body.error("input", "must be a string or a list of items")
+        if not self._turns:
+            raise body.error("input", "must be a string or a list with at least one message")
+        return [turn.message() if isinstance(turn, _Reply) else turn for turn in self._turns]
+
+    def _add(self, item: Fields) -> None:
+        kind = item.optional("type", str) or ("item_reference" if set(item.values) == {"id"} else "message")
+        if kind == "message":
+            self._add_message(item)
+        elif kind == "reasoning":
+            self._add_reasoning(item)
+        elif kind == "additional_tools":
+            self._toolbox.add_listed(item)
+        elif kind == "tool_search_output":
+            found = self._toolbox.add_found(item)
+            if item.values.get("execution") != "server":
+                self._add_result(item, jsontext.dumps_arguments({"tools": found}))
+        elif kind in _CALLS and item.values.get("execution") != "server":
+            self._reply().calls.append(_call(kind, item))
+        elif kind in _RESULTS:
+            self._add_result(item, _result(kind, item))
+        else:
+            self._leave_out(kind, item)
+
+    def _leave_out(self, kind: str, item: Fields) -> None:
+        if kind == "item_reference":
+            # A model can do without its past reasoning, but not without what was said.
+            if not item.required("id", str).startswith("rs_"):
+                raise item.error("type", f"refers to a stored item. {SEND_THE_HISTORY}", "unsupported")
+            self._repairs["reasoning_not_sent"] += 1
+        elif kind.endswith(("_call", "_call_output")) or kind.startswith("mcp_"):
+            self._repairs["hosted_item"] += 1
+        else:
+            raise item.error("type", f"items of type {kind!r} are not supported", "unsupported")
+
+    def _reply(self, *, for_content: bool = False) -> _Reply:
+        """The reply that the next item belongs to. No reply has two messages in a row."""
+        last = self._turns[-1] if self._turns else None
+        if not isinstance(last, _Reply) or (for_content and last.ends_in_content):
+            self._turns.append(last := _Reply())
+        last.ends_in_content = for_content
+        return last
+
+    def _add_message(self, item: Fields) -> None:
+        role = item.values.get("role")
+        if role not in _ROLES:
+            raise item.error("role", f"must be one of {', '.join(_ROLES)}")
+        if item.values.get("tool_calls"):
+            raise item.error("tool_calls", "belongs to Chat Completions; send `function_call` items")
+        content = _content(item, "content")
+        if role == "assistant" and isinstance(content, str):
+            self._reply(for_content=True).content.append(content)
+        else:
+            self._turns.append({"role": role, "content": content})
+
+    def _add_reasoning(self, item: Fields) -> None:
+        text = (
+            "".join(part.required("text", str) for part in item.each("content"))
+            or unpacked(item.optional("encrypted_content", str) or "")
+            or "\n\n".join(part.required("text", str) for part in item.each("summary"))
+        )
+        if text:
+            self._reply().reasoning.append(text)
+        else:
+            self._repairs["reasoning_not_sent"] += 1
+
+    def _add_result(self, item: Fields, content: str | list[Json]) -> None:
+        # The output of a local shell has the call's id in `id`.
+        call_id = item.optional("call_id", str) or item.optional("id", str)
+        self._turns.append({"role": "tool", "tool_call_id": call_id, "content": content})
+
+
+def _call(kind: str, item: Fields) -> Json:
+    """With the name and the arguments that policy saw when the call was made."""
+    name = kind.removesuffix("_call")
+    arguments: Any = item.values.get("arguments")
+    if kind in ("function_call", "custom_tool_call"):
+        name = flat_name(item.optional("namespace", str), item.required("name", str))
+    if kind == "custom_tool_call":
+        arguments = {"input": item.required("input", str)}
+    elif kind == "apply_patch_call":
+        arguments = _without_defaults(item.required("operation", dict), diff="")
+    elif kind in ("local_shell_call", "shell_call"):
+        arguments = _without_defaults(item.required("action", dict), type="exec", env={})
+    call_id = item.optional("call_id", str) or item.optional("id", str)
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _without_defaults(values: Json, **defaults: Any) -> Json:
+    return {name: value for name, value in values.items() if value not in (None, defaults.get(name))}
+
+
+def _result(kind: str, item: Fields) -> str | list[Json]:
+    output = item.values.get("output")
+    if kind == "apply_patch_call_output":
+        return jsontext.dumps_arguments(item.picked("status", "output"))
+    if isinstance(output, dict) or (kind == "shell_call_output" and isinstance(output, list)):
+        return jsontext.dumps_arguments(output)
+    return _content(item, "output")
+
+
+def _content(item: Fields, name: str) -> str | list[Json]:
+    content = item.values.get(name)
+    if isinstance(content, str | None):
+        return content or ""
+    if not isinstance(content, list):
+        raise item.error(name, "must be a string or a list of parts")
+    parts = [_part(part) for part in item.each(name)]
+    if all(part["type"] == "text" for part in parts):
+        return "\n".join(part["text"] for part in parts)
+    return parts
+
+
+def _part(part: Fields) -> Json:
+    kind = part.optional("type", str) or "text"
+    if kind in _TEXT_FIELDS:
+        return {"type": "text", "text": part.required(_TEXT_FIELDS[kind], str)}
+    for name in part.picked("file_id", "file_url"):
+        raise part.error(name, "turngate stores and fetches no files. Send the data itself.", "unsupported")
+    if kind == "input_image":
+        detail = part.picked("detail") if part.values.get("detail") in ("low", "high") else {}
+        return {"type": "image_url", "image_url": {"url": part.required("image_url", str), **detail}}
+    if kind == "input_file":
+        file = {"file_data": part.required("file_data", str), **part.picked("filename")}
+        return {"type": "file", "file": file}
+    if kind == "input_audio":
+        return {"type": kind, kind: part.required(kind, dict)}
+    raise part.error("type", f"parts of type {kind!r} are not supported", "unsupported")

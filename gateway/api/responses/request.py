@@ -1,0 +1,102 @@
+"""A Responses request as a chat request. Fields that neither format knows go on to the backend."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.api.responses.fields import Fields
+from gateway.api.responses.history import SEND_THE_HISTORY, History
+from gateway.api.responses.tools import Tool, Toolbox
+from gateway.jsontext import Json
+from gateway.request import ChatRequest
+
+_STATEFUL = ("previous_response_id", "conversation", "background", "prompt")
+_TRANSLATED = ("input", "instructions", "tools", "tool_choice", "text", "reasoning", "max_output_tokens")
+# These steer storage, billing and hosted tools, or only say what the reply is to hold.
+_NOT_FOR_BACKEND = (
+    *("store", "include", "metadata", "client_metadata", "service_tier", "stream_options", "truncation"),
+    *("max_tool_calls", "context_management", "prompt_cache_retention", "prompt_cache_options"),
+    *("access_programs", "background_options", "storage_routing", "moderation", "image", "top_logprobs"),
+)
+_KEPT_BACK = frozenset({*_STATEFUL, *_TRANSLATED, *_NOT_FOR_BACKEND})
+_CHAT_ONLY = {"messages": "input", "functions": "tools", "function_call": "tool_choice"}
+_ECHOED = ("instructions", "max_output_tokens", "metadata", "temperature", "top_p", "text", "reasoning")
+_OWN_NAMES = {
+    "messages": "input",
+    "max_tokens": "max_output_tokens",
+    "response_format": "text.format",
+    "reasoning_effort": "reasoning.effort",
+    "logprobs": "top_logprobs",
+}
+
+
+@dataclass(slots=True)
+class ReplyForm:
+    """What the reply needs to know of the request."""
+
+    model: str
+    echoed: Json
+    tools: dict[str, Tool]
+    packs_reasoning: bool
+
+
+def translate(given: Any) -> tuple[ChatRequest, ReplyForm]:
+    body = Fields(given)
+    _refuse_what_cannot_be_served(body)
+    repairs: Counter[str] = Counter()
+    toolbox = Toolbox(repairs)
+    offered = toolbox.add_listed(body)
+    include = body.optional("include", list) or []
+
+    chat = {name: value for name, value in given.items() if name not in _KEPT_BACK and value is not None}
+    chat["messages"] = History(toolbox, repairs).read(body)
+    chat |= toolbox.chat_fields(body) | _sampling(body, include)
+    request = ChatRequest.read(chat)
+    request.edge_repairs.update(repairs)
+    request.edge_names.update({name: own for name, own in _OWN_NAMES.items() if name not in given})
+
+    echoed = body.picked(*_ECHOED) | {
+        "tools": offered,
+        "tool_choice": given.get("tool_choice") or "auto",
+        "parallel_tool_calls": request.parallel_tool_calls is not False,
+        "store": False,
+    }
+    packs_reasoning = "reasoning.encrypted_content" in include
+    return request, ReplyForm(request.model or "", echoed, toolbox.tools, packs_reasoning)
+
+
+def _refuse_what_cannot_be_served(body: Fields) -> None:
+    for name in _STATEFUL:
+        if body.values.get(name):
+            raise body.error(name, f"is not supported: {SEND_THE_HISTORY}", "unsupported")
+    for name in body.picked(*_CHAT_ONLY):
+        raise body.error(name, f"belongs to Chat Completions; use `{_CHAT_ONLY[name]}`")
+    if body.optional("n", int) not in (None, 1):
+        raise body.error("n", "a response has room for one choice", "unsupported")
+
+
+def _sampling(body: Fields, include: list[Any]) -> Json:
+    fields: Json = {}
+    if (limit := body.optional("max_output_tokens", int)) is not None:
+        if limit < 1:
+            raise body.error("max_output_tokens", "must be at least 1")
+        fields["max_tokens"] = limit
+    if effort := body.inner("reasoning").optional("effort", str):
+        fields["reasoning_effort"] = effort
+    if answer_format := _answer_format(body.inner("text").inner("format")):
+        fields["response_format"] = answer_format
+    if (top := body.optional("top_logprobs", int)) or "message.output_text.logprobs" in include:
+        fields |= {"logprobs": True, "top_logprobs": top or 0}
+    return fields
+
+
+def _answer_format(given: Fields) -> Json | None:
+    kind = given.optional("type", str) or "text"
+    if kind == "text":
+        return None
+    if kind == "json_object":
+        return {"type": kind}
+    if kind != "json_schema":
+        raise given.error("type", 'must be "text", "json_object" or "json_schema"')
+    schema = {"name": given.optional("name", str) or "answer", "schema": given.required("schema", dict)}
+    return {"type": kind, kind: schema | given.picked("description", "strict")}

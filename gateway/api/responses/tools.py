@@ -1,0 +1,172 @@
+"""Every tool that a client can run becomes a plain function, and each call turns back into its own kind."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from gateway import jsontext
+from gateway.api.responses.fields import Fields
+from gateway.api.responses.schemas import DESCRIPTIONS, PARAMETERS, SEARCH_PARAMETERS, fits
+from gateway.errors import bad_request
+from gateway.jsontext import Json
+
+MAX_NAMESPACE_LENGTH = 256  # it is copied into the name of each of its tools
+_DEFAULT_NAMESPACE = "functions"
+_NAMED_KINDS = ("function", "custom")
+_MODES = ("none", "auto", "required")
+
+
+def flat_name(namespace: str | None, name: str) -> str:
+    """The name that the model and policy see."""
+    return f"{namespace}__{name}" if namespace and namespace != _DEFAULT_NAMESPACE else name
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool as its client knows it."""
+
+    kind: str
+    name: str
+    namespace: str | None = None
+
+    def function_call(self, arguments: str) -> Json:
+        return {"type": "function_call", **self._address(), "arguments": arguments}
+
+    def call(self, arguments: str) -> Json:
+        """Arguments that this kind of item cannot hold stay a function call: a guess would escape policy."""
+        values = None if self.kind == "function" else jsontext.loads_object(arguments)
+        if values is None or not fits(self.kind, values):
+            return self.function_call(arguments)
+        match self.kind:
+            case "custom":
+                return {"type": "custom_tool_call", **self._address(), "input": values["input"]}
+            case "local_shell":
+                action = values | {"type": "exec", "env": values.get("env") or {}}
+                return {"type": "local_shell_call", "action": action}
+            case "shell":
+                return {"type": "shell_call", "action": values}
+            case "apply_patch":
+                diff = {} if values["type"] == "delete_file" else {"diff": values.get("diff") or ""}
+                return {"type": "apply_patch_call", "operation": values | diff}
+        return {"type": "tool_search_call", "execution": "client", "arguments": values}
+
+    def _address(self) -> Json:
+        return {"name": self.name, "namespace": self.namespace} if self.namespace else {"name": self.name}
+
+
+class Toolbox:
+    """The tools of one request, by flat name."""
+
+    def __init__(self, repairs: Counter[str]) -> None:
+        self.tools: dict[str, Tool] = {}
+        self._functions: dict[str, Json] = {}
+        self._repairs = repairs
+
+    def add_listed(self, holder: Fields) -> list[Json]:
+        """Offer `holder`'s `tools`. Returns those that were not left out, as the client wrote them."""
+        return [tool.values for tool in self._listed(holder) if self._add(tool)]
+
+    def add_found(self, holder: Fields) -> list[str]:
+        """Offer the tools that a search has found. Returns their flat names."""
+        found = Toolbox(self._repairs)
+        found.add_listed(holder)
+        for name, tool in found.tools.items():
+            self._offer(holder, "tools", tool, found._functions[name])
+        return list(found.tools)
+
+    def chat_fields(self, body: Fields) -> Json:
+        """`tools` and `tool_choice`."""
+        choice: Any = body.values.get("tool_choice")
+        functions = self._functions
+        if isinstance(choice, dict):
+            given = body.inner("tool_choice")
+            if choice.get("type") == "allowed_tools":
+                allowed = {self._chosen(tool) for tool in given.each("tools")}
+                functions = {name: function for name, function in functions.items() if name in allowed}
+                choice = given.optional("mode", str) or "auto"
+            elif name := self._chosen(given):
+                choice = {"type": "function", "function": {"name": name}}
+            else:
+                raise bad_request("tool_choice", "forces a tool that is hosted, or is not in `tools`")
+        if not isinstance(choice, dict) and choice not in (None, *_MODES):
+            raise bad_request("tool_choice", 'use "none", "auto", "required" or {"type": ..., "name": ...}')
+        if choice == "required" and not functions:
+            raise bad_request("tool_choice", "forces a call, but there are no tools besides hosted ones")
+        fields: Json = {} if choice is None else {"tool_choice": choice}
+        if functions:
+            fields["tools"] = [{"type": "function", "function": function} for function in functions.values()]
+        return fields
+
+    def _listed(self, holder: Fields) -> list[Fields]:
+        """As on the chat route, what is not a tool is dropped and counted."""
+        tools = holder.values.get("tools")
+        if not isinstance(tools, list):
+            if tools is not None:
+                self._repairs["tools_not_a_list"] += 1
+            return []
+        listed = []
+        for position, tool in enumerate(tools):
+            if not isinstance(tool, dict):
+                self._repairs["tool_dropped"] += 1
+                continue
+            if isinstance(tool.get("function"), dict):  # in chat's shape
+                tool = tool["function"] | {"type": "function"}
+            listed.append(Fields(tool, holder.path(f"tools.{position}")))
+        return listed
+
+    def _add(self, given: Fields, namespace: str | None = None, preface: str | None = None) -> bool:
+        kind = given.optional("type", str) or "function"
+        if kind == "namespace":
+            self._add_namespace(given, namespace)
+            return True
+        if not _runs_on_client(kind, given):
+            self._repairs["hosted_tool"] += 1
+            return False
+        name = given.values.get("name") if kind in _NAMED_KINDS else kind
+        if not name or not isinstance(name, str):
+            self._repairs["tool_dropped"] += 1
+            return False
+        function: Json = {"name": flat_name(namespace, name)}
+        texts = [preface, given.optional("description", str) or DESCRIPTIONS.get(kind)]
+        if kind == "custom" and (grammar := given.inner("format").optional("definition", str)):
+            texts.append(f"`input` must follow this grammar:\n{grammar}")
+        if any(texts):
+            function["description"] = "\n\n".join(filter(None, texts))
+        if kind in PARAMETERS:
+            function["parameters"] = PARAMETERS[kind]
+        else:
+            function |= given.picked("parameters", "strict")
+        if kind == "tool_search":
+            function.setdefault("parameters", SEARCH_PARAMETERS)
+        self._offer(given, "name", Tool(kind, name, namespace), function)
+        return True
+
+    def _add_namespace(self, given: Fields, outer: str | None) -> None:
+        name, preface = given.required("name", str), given.optional("description", str)
+        if outer is not None:
+            raise given.error("type", "a namespace cannot hold another")
+        if len(name) > MAX_NAMESPACE_LENGTH:
+            raise given.error("name", f"is longer than {MAX_NAMESPACE_LENGTH} characters")
+        for tool in self._listed(given):
+            if self._add(tool, name, preface):
+                preface = None  # the model need read it only once
+
+    def _offer(self, given: Fields, field: str, tool: Tool, function: Json) -> None:
+        name = function["name"]
+        if self.tools.setdefault(name, tool) != tool:
+            raise given.error(field, f"the model would know two different tools as {name!r}")
+        self._functions[name] = function
+
+    def _chosen(self, given: Fields) -> str | None:
+        kind = given.required("type", str)
+        name = given.required("name", str) if kind in _NAMED_KINDS else kind
+        name = flat_name(given.optional("namespace", str), name)
+        return name if name in self.tools and self.tools[name].kind == kind else None
+
+
+def _runs_on_client(kind: str, tool: Fields) -> bool:
+    if kind == "tool_search":
+        return tool.values.get("execution") == "client"
+    if kind == "shell":
+        return tool.inner("environment").values.get("type") in (None, "local")
+    return kind == "function" or kind in PARAMETERS
