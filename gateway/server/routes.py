@@ -7,7 +7,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from gateway.api import chat
+from gateway.api import chat, responses
 from gateway.api.wire import Decode
 from gateway.errors import ApiError
 from gateway.server.bodies import error_response, json_response
@@ -20,6 +20,8 @@ from gateway.telemetry.report import outcome_of
 GUARDED: dict[str, tuple[str, Decode]] = {
     "/v1/chat/completions": ("chat", chat.decode),
     "/chat/completions": ("chat", chat.decode),
+    "/v1/responses": ("responses", responses.decode),
+    "/responses": ("responses", responses.decode),
 }
 APIS = tuple(dict.fromkeys(api for api, _ in GUARDED.values()))
 RELAYED = ("/v1/models", "/v1/embeddings", "/tokenize", "/detokenize")

@@ -108,6 +108,8 @@ class TurnHandler:
     async def _fail(self, cause: Exception) -> web.StreamResponse:
         record, error = self._record, as_api_error(cause)
         record.error = error = record.turn.safe_error(error) if record.turn else error
+        if record.turn:
+            error.rename(record.turn.request.edge_names)
         if error.code == "internal_error":
             record.details |= describe_exception(cause)
         if error.code == "backend_unreachable":
