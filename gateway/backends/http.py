@@ -104,6 +104,8 @@ class Reply:
             if len(self._unread) > _MAX_UNREAD_BYTES:
                 self.pause()
             self.wake()
+        elif self._connection:
+            self._connection.transport.abort()  # nobody wants the rest, so stop the generation
 
     def end(self, error: Exception | None = None) -> None:
         if not self._ended:
@@ -144,13 +146,13 @@ class _Connection(asyncio.Protocol):
         self._body: list[bytes] = []
         self.on_body = self._body.append
         self._parser = httptools.HttpResponseParser(self)
-        self._head_bytes = 0
+        self._framing_bytes = 0  # since the last byte of body: a head, or trailers
         self._complete = False
         self._reusable = True
 
     def send(self, head: bytes, body: bytes, *, reusable: bool) -> Reply:
         self._reply = reply = Reply(self)
-        self._head_bytes, self._complete, self._reusable = 0, False, reusable
+        self._framing_bytes, self._complete, self._reusable = 0, False, reusable
         self.transport.writelines((head, body))
         return reply
 
@@ -171,22 +173,29 @@ class _Connection(asyncio.Protocol):
         if reply is None:
             self.transport.abort()
             return
-        if not reply.status:
-            self._head_bytes += len(data)
         try:
             self._parser.feed_data(data)
-            valid = bool(reply.status) or self._head_bytes <= MAX_HEAD_BYTES
+            valid = True
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             valid = self._reusable = False
         if self._body:
             body = b"".join(self._body)
             self._body.clear()
+            self._framing_bytes = 0
             reply.deliver(body)
+        else:
+            self._framing_bytes += len(data)
         if self._complete:
             self._release(reply)
-        elif not valid:
+        elif not valid or self._framing_bytes > MAX_HEAD_BYTES:
             reply.end(backend_fault("did not answer in HTTP", "backend_garbage"))
             self.transport.abort()
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ValueError("a reply that nobody asked for, which the next request must not get")
+        if self._reply:
+            self._reply.headers.clear()  # those of a 1xx
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._reply and not self._reply.status:
@@ -205,12 +214,13 @@ class _Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._client.idle.pop(self, None)
         self._client.closing.pop(self, None)
+        del self._parser  # it refers back to this
         reply, self._reply = self._reply, None
         if reply is None:
             return
         reply.detach()
         framed = reply.header(b"content-length") or reply.header(b"transfer-encoding")
-        if not self._head_bytes:
+        if not (reply.status or self._framing_bytes):
             reply.end(_StaleConnectionError())
         elif reply.status and not framed and exc is None:
             reply.end()
@@ -222,12 +232,13 @@ class _Connection(asyncio.Protocol):
         reply.detach()
         reply.end()
         self._client.closing.pop(self, None)
-        if self._reusable:
+        # A server that refuses early may never read the rest of the request.
+        if self._reusable and not self.transport.get_write_buffer_size():
             self.transport.resume_reading()
             self._client.idle[self] = self.loop.time()
             self._client.sweep_later()
         else:
-            self.transport.close()
+            self.transport.abort()
 
 
 class HttpClient:
@@ -237,7 +248,8 @@ class HttpClient:
         self._host = url.hostname or ""
         self._port = url.port or (443 if self._tls else 80)
         self._prefix = url.path.encode()
-        self._fixed_headers = b"host: %s\r\naccept-encoding: identity\r\n" % url.netloc.encode("idna")
+        host = url.netloc.encode("ascii" if url.netloc.isascii() else "idna")
+        self._fixed_headers = b"host: %s\r\naccept-encoding: identity\r\n" % host
         # Both hold the time at which each connection got there, oldest first.
         self.idle: dict[_Connection, float] = {}
         self.closing: dict[_Connection, float] = {}

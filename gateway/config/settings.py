@@ -99,6 +99,7 @@ class Settings(ModelSettings):
 
     max_body_bytes: int = _setting(32 * 2**20, "N", "Of a request, after decompression (413).", gt=0)
     max_json_depth: int = _setting(jsontext.MAX_DEPTH, "N", "Of nesting in a request (400).", gt=0, le=250)
+    max_json_brackets: int = _setting(500_000, "N", "Of `[` and `{` in a request, strings too (400).", gt=0)
     max_tools: int = _setting(1024, "N", "In one request (400).", gt=0)
     max_held_bytes: int = _setting(16 * 2**20, "N", "For one choice, or one backend event (502).", gt=0)
     max_requests: int = _setting(4096, "N", "At once (503).", gt=0)

@@ -2,9 +2,10 @@
 
 import asyncio
 import gc
+import resource
 import signal
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from gateway.backends.embedded import embedded_server
@@ -16,7 +17,7 @@ from gateway.profile.parsers import named_parsers
 from gateway.server.access import Access
 from gateway.server.admission import Admission
 from gateway.server.catalog import Catalog
-from gateway.server.listener import listening
+from gateway.server.listener import Listener
 from gateway.server.policies import Policies
 from gateway.server.routes import APIS, Routes
 from gateway.server.turns import Services
@@ -29,7 +30,7 @@ _LAG_PROBE_SECONDS = 0.5
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[str]:
     """A gateway inside another program. Yields its URL, once the backend has been probed."""
-    async with _started(settings) as (services, url):
+    async with _started(settings) as (services, _, url):
         await services.catalog.check()
         yield url
 
@@ -37,19 +38,40 @@ async def running(settings: Settings) -> AsyncIterator[str]:
 async def serve(settings: Settings) -> None:
     """Runs until SIGTERM or SIGINT, then drains. A second signal ends the drain."""
     signals: asyncio.Queue[None] = asyncio.Queue()
-    async with _started(settings) as (services, _):
+    _allow_sockets(settings.max_requests)
+    async with _started(settings) as (services, listener, _):
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
         gc.freeze()  # what start-up has loaded stays for good, and would slow every full collection
         await signals.get()
         log.info("draining", in_flight=len(services.admission))
-        waits = [asyncio.create_task(services.admission.drain()), asyncio.create_task(signals.get())]
+        waits = [
+            asyncio.create_task(_drain(services.admission, listener)),
+            asyncio.create_task(signals.get()),
+        ]
         await asyncio.wait(waits, timeout=settings.drain_timeout, return_when=asyncio.FIRST_COMPLETED)
         log.info("stopping", ended_early=len(services.admission))
 
 
+async def _drain(admission: Admission, listener: Listener) -> None:
+    while True:
+        await admission.drain()
+        await listener.flush()
+        if not admission:
+            return
+
+
+def _allow_sockets(requests: int) -> None:
+    """A request needs two, idle clients need more, and the usual soft limit is 1,024 files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = max(4 * requests, 2**16) if hard == resource.RLIM_INFINITY else hard
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 @asynccontextmanager
-async def _started(settings: Settings) -> AsyncIterator[tuple[Services, str]]:
+async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener, str]]:
     if not (settings.backend or settings.model):
         raise SetupError("Give --backend URL for a model server, or --model REPO to run a small model here.")
     configure_logging(settings.log_level, settings.log_format)
@@ -69,16 +91,16 @@ async def _started(settings: Settings) -> AsyncIterator[tuple[Services, str]]:
 
         routes, host, timeout = Routes(services), settings.host, settings.client_timeout
         if settings.metrics_port:
-            await stack.enter_async_context(
-                listening(routes.handle_metrics_port, host, settings.metrics_port, timeout)
-            )
-        port = await stack.enter_async_context(listening(routes.handle, host, settings.port, timeout))
+            scrapes = Listener(routes.handle_metrics_port, timeout)
+            await stack.enter_async_context(scrapes.listening(host, settings.metrics_port))
+        listener = Listener(routes.handle, timeout)
+        await stack.enter_async_context(listener.listening(host, settings.port))
         for watch in (catalog.watch(), policies.watch(), _watch_lag(metrics)):
             stack.callback(asyncio.create_task(watch).cancel)
         stack.callback(admission.end_all)
-        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        url = f"http://[{host}]:{listener.port}" if ":" in host else f"http://{host}:{listener.port}"
         log.info("listening", url=url, backend=settings.backend)
-        yield services, url
+        yield services, listener, url
 
 
 def _with_embedded_model(settings: Settings, model: str, stack: AsyncExitStack) -> Settings:

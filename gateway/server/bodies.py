@@ -3,19 +3,21 @@
 import asyncio
 import json
 import zlib
+from contextlib import suppress
 from typing import Any
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from gateway import jsontext
 from gateway.config import Settings
 from gateway.errors import ApiError, bad_request
-from gateway.server.stream import while_client_reads
+from gateway.server.stream import open_response
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _FITS_SOCKET_BUFFER = 2**15
+_DECODES_QUICKLY = 2**20
 
 
 async def read_body(request: web.BaseRequest, settings: Settings) -> bytes:
@@ -31,7 +33,7 @@ async def read_body(request: web.BaseRequest, settings: Settings) -> bytes:
         raise ApiError(408, message, code="request_timeout") from None
     except (HttpProcessingError, web.RequestPayloadError):
         raise bad_request(None, "The request's body is not framed correctly.") from None
-    if encoding := request.headers.get("content-encoding"):
+    if body and (encoding := request.headers.get("content-encoding")):
         body = await asyncio.to_thread(_decompressed, body, encoding.lower(), limit)
     if len(body) > limit:
         raise _too_large(limit)
@@ -39,7 +41,8 @@ async def read_body(request: web.BaseRequest, settings: Settings) -> bytes:
 
 
 async def _read_rest(request: web.BaseRequest, start: bytes, settings: Settings) -> bytes:
-    if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+    expects = request.headers.get("expect", "").lower() == "100-continue"
+    if expects and request.version >= HttpVersion11 and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     pieces, size = [start], len(start)
     async with asyncio.timeout(settings.client_timeout):
@@ -57,10 +60,12 @@ def _decompressed(body: bytes, encoding: str, limit: int) -> bytes:
         return body
     if encoding not in ("gzip", "deflate"):
         raise ApiError(415, "Content-Encoding must be gzip or deflate.", code="unsupported_encoding")
-    try:
-        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(body, limit + 1)
-    except zlib.error:
-        raise bad_request(None, f"The request's body is not valid {encoding}.") from None
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    with suppress(zlib.error):
+        inflated = inflater.decompress(body, limit + 1)
+        if len(inflated) > limit or (inflater.eof and not inflater.unused_data):
+            return inflated
+    raise bad_request(None, f"The request's body is not one whole {encoding} stream.")
 
 
 def _too_large(limit: int) -> ApiError:
@@ -69,9 +74,22 @@ def _too_large(limit: int) -> ApiError:
     )
 
 
-def decode_json(body: bytes, max_depth: int) -> Any:
+async def read_json(request: web.BaseRequest, settings: Settings) -> Any:
+    body = await read_body(request, settings)
+    if len(body) > _DECODES_QUICKLY:
+        return await asyncio.to_thread(_decoded, body, settings)
+    return _decoded(body, settings)
+
+
+def _decoded(body: bytes, settings: Settings) -> Any:
+    # Each costs a hundred bytes, and no other request runs while they are made. Those inside strings
+    # count too, because past arguments and results are decoded in their turn.
+    limit = settings.max_json_brackets
+    if len(body) > limit and body.count(b"[") + body.count(b"{") > limit:
+        message = f"The request has more than {limit} opening brackets (--max-json-brackets)."
+        raise bad_request(None, message, "too_many_brackets")
     try:
-        return jsontext.loads(body, max_depth)
+        return jsontext.loads(body, settings.max_json_depth)
     except jsontext.TooDeepError as error:
         raise bad_request(None, f"The request's {error} (--max-json-depth).", "too_deep") from None
     except json.JSONDecodeError as error:
@@ -96,11 +114,11 @@ def error_response(error: ApiError, headers: CIMultiDict[str]) -> web.Response:
     return response
 
 
-async def send_whole(
-    request: web.BaseRequest, body: bytes, headers: CIMultiDict[str], timeout_s: float
-) -> web.Response:
-    response = json_response(200, body, headers)
-    if len(body) > _FITS_SOCKET_BUFFER:
-        await response.prepare(request)
-        await while_client_reads(request, response.write_eof(), timeout_s)
+async def send_whole(request: web.BaseRequest, body: bytes, headers: CIMultiDict[str]) -> web.StreamResponse:
+    if len(body) <= _FITS_SOCKET_BUFFER:
+        return json_response(200, body, headers)
+    # Sent while the request has its slot, and not as a `Response`, which an idle connection would keep.
+    headers["Content-Type"] = "application/json"
+    response = await open_response(request, 200, headers, len(body))
+    await response.write_eof(body)
     return response

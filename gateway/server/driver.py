@@ -43,9 +43,7 @@ class Driver:
 
     async def whole(self, request: web.BaseRequest) -> web.StreamResponse:
         await self._converse()
-        return await send_whole(
-            request, self._turn.close(), self._reply_headers, self._settings.client_timeout
-        )
+        return await send_whole(request, self._turn.close(), self._reply_headers)
 
     async def streamed(self, request: web.BaseRequest, encoder: Encoder) -> web.StreamResponse:
         self.stream = stream = ClientStream(request, self._reply_headers, self._settings, encoder.keepalive)
@@ -96,10 +94,10 @@ class Driver:
             error = await self._read_refusal(reply)
             if hints.parserless or not model.learn_from_refusal(error):
                 record.backend_refused = True
-                add_from_backend(reply.headers, self._reply_headers, keep_type=False)
+                add_from_backend(reply.headers, self._reply_headers)
                 raise error
         if not record.attempts:
-            add_from_backend(reply.headers, self._reply_headers, keep_type=False)
+            add_from_backend(reply.headers, self._reply_headers)
         record.attempts += 1
         return reply
 

@@ -17,7 +17,8 @@ _OF_THE_BODY = frozenset({b"content-length", b"content-encoding", b"content-md5"
 _NOT_FORWARDED = (
     _HOP_BY_HOP | _OF_THE_BODY | {b"host", b"accept-encoding", b"expect", b"x-request-id", b"origin"}
 )
-_NOT_RETURNED = _HOP_BY_HOP | _OF_THE_BODY | {b"date", b"server", b"x-request-id"}
+_NOT_RELAYED = _HOP_BY_HOP | {b"content-length", b"date", b"server", b"x-request-id"}
+_NOT_RETURNED = _NOT_RELAYED | _OF_THE_BODY | {b"content-type"}
 _CREDENTIALS = frozenset({b"authorization", b"x-api-key", b"api-key"})
 
 _REQUEST_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
@@ -47,14 +48,10 @@ def for_backend(request: web.BaseRequest, request_id: str, credentials: Headers 
     return [*kept, *(credentials or ()), (b"x-request-id", request_id.encode())]
 
 
-def add_from_backend(given: Headers, headers: CIMultiDict[str], *, keep_type: bool) -> None:
-    dropped = _dropped(given, _NOT_RETURNED)
+def add_from_backend(given: Headers, headers: CIMultiDict[str], *, same_body: bool = False) -> None:
+    dropped = _dropped(given, _NOT_RELAYED if same_body else _NOT_RETURNED)
     for name, value in given:
-        if not (
-            name in dropped
-            or name.startswith(b"access-control-")
-            or (name == b"content-type" and not keep_type)
-        ):
+        if name not in dropped and not name.startswith(b"access-control-"):
             headers.add(name.decode(), value.decode(errors="replace"))
 
 

@@ -1,8 +1,14 @@
-"""A listening socket, with aiohttp's defaults set on purpose."""
+"""A listening socket. It sets aiohttp's defaults on purpose, and drops clients that have stopped.
+
+One timer looks over all connections, so that no request pays for a timer of its own.
+"""
 
 import asyncio
+import socket
+import struct
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 from aiohttp import web
 
@@ -10,49 +16,124 @@ from gateway.errors import SetupError
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
+CLIENT_STALLED = "client_stalled"  # what a handler is cancelled with when its client has stopped reading
 # Longer than any load balancer's, so that it is never our side that closes a connection about to be reused.
 IDLE_CONNECTION_SECONDS = 620
 _BACKLOG = 4096
+_MAX_UNSENT_IN_KERNEL = 2**17
+_LOOKS_PER_TIMEOUT = 10
+_FLUSH_POLL_SECONDS = 0.05
 _LAST_WRITES_SECONDS = 1
 
 
-@asynccontextmanager
-async def listening(handler: Handler, host: str, port: int, client_timeout: float) -> AsyncIterator[int]:
-    """Yields the port."""
-    loop = asyncio.get_running_loop()
-    silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}  # connections yet to finish a request's head
+def reset(transport: asyncio.Transport) -> None:
+    """A plain close would pass for the end of an HTTP/1.0 reply, and leave unsent bytes in the kernel."""
+    with suppress(OSError, AttributeError):  # it has closed already
+        no_linger = struct.pack("ii", 1, 0)
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+    transport.abort()
 
-    def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        if timer := silent.pop(request.protocol, None):
-            timer.cancel()
-        return handler(request)
 
-    def drop(connection: web.RequestHandler) -> None:
-        del silent[connection]
-        connection.force_close()
+class _Connection(web.RequestHandler):
+    wire: asyncio.Transport  # aiohttp forgets its own `transport` when closing starts, which may never end
 
-    def accept() -> web.RequestHandler:
-        connection = server()
-        silent[connection] = loop.call_later(client_timeout, drop, connection)
-        return connection
+    def __init__(self, server: web.Server, connections: set["_Connection"], client_timeout: float) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            keepalive_timeout=IDLE_CONNECTION_SECONDS,
+            lingering_time=min(client_timeout, 10),
+        )
+        self.handling: asyncio.Task[object] | None = None
+        self.owes_head = True
+        self.overdue = 0  # looks in a row that found it waiting for the client
+        self._unsent = 0
+        self._connections = connections
 
-    server = web.Server(
-        handle,
-        handler_cancellation=True,
-        access_log=None,
-        auto_decompress=False,
-        keepalive_timeout=IDLE_CONNECTION_SECONDS,
-        lingering_time=min(client_timeout, 10),
-    )
-    try:
-        socket = await loop.create_server(accept, host, port, backlog=_BACKLOG)
-    except OSError as error:
-        raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
-    try:
-        yield socket.sockets[0].getsockname()[1]
-    finally:
-        socket.close()
-        server.pre_shutdown()
-        await server.shutdown(_LAST_WRITES_SECONDS)
-        for timer in silent.values():
-            timer.cancel()
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.wire = cast(asyncio.Transport, transport)
+        self._connections.add(self)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._connections.discard(self)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if data and self.handling is None:
+            self.owes_head = True
+        super().data_received(data)
+
+    def resume_writing(self) -> None:
+        self.overdue = 0
+        super().resume_writing()
+
+    def look(self) -> None:
+        before, self._unsent = self._unsent, self.wire.get_write_buffer_size()
+        waits = self._unsent == before if self._unsent else self.owes_head
+        self.overdue = self.overdue + 1 if waits else 0
+        if self.overdue > _LOOKS_PER_TIMEOUT:
+            if self.handling:
+                self.handling.cancel(CLIENT_STALLED)
+            if self._unsent:
+                reset(self.wire)
+            else:
+                self.wire.close()
+
+
+class Listener:
+    def __init__(self, handler: Handler, client_timeout: float) -> None:
+        self.port = 0
+        self._handler = handler
+        self._client_timeout = client_timeout
+        self._connections: set[_Connection] = set()
+        self._server = web.Server(self._handle, handler_cancellation=True)
+
+    @asynccontextmanager
+    async def listening(self, host: str, port: int) -> AsyncIterator[None]:
+        try:
+            bound = await asyncio.get_running_loop().create_server(self._accept, host, port, backlog=_BACKLOG)
+        except OSError as error:
+            raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
+        self.port = bound.sockets[0].getsockname()[1]
+        for each in bound.sockets:
+            # The kernel would take megabytes, behind which a slow reader looks like one that has stopped.
+            with suppress(OSError, AttributeError):
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_IN_KERNEL)
+        watch = asyncio.create_task(self._watch())
+        try:
+            yield
+        finally:
+            watch.cancel()
+            bound.close()
+            self._server.pre_shutdown()
+            await self._server.shutdown(_LAST_WRITES_SECONDS)
+            await asyncio.sleep(0)  # uvloop writes at the end of an iteration
+            for connection in list(self._connections):
+                connection.wire.abort()
+
+    async def flush(self) -> None:
+        """Returns when slow clients have taken the ends of their replies."""
+        while True:
+            await asyncio.sleep(_FLUSH_POLL_SECONDS)
+            if not any(connection.wire.get_write_buffer_size() for connection in self._connections):
+                return
+
+    def _accept(self) -> _Connection:
+        return _Connection(self._server, self._connections, self._client_timeout)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        connection = cast(_Connection, request.protocol)
+        connection.handling, connection.owes_head, connection.overdue = asyncio.current_task(), False, 0
+        try:
+            return await self._handler(request)
+        finally:
+            connection.handling = None
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(self._client_timeout / _LOOKS_PER_TIMEOUT)
+            for connection in list(self._connections):
+                connection.look()

@@ -1,43 +1,42 @@
 """Passes a listed route through as it is."""
 
+import asyncio
+
 from aiohttp import web
 from multidict import CIMultiDict
 
-from gateway.backends.http import Headers, HttpClient
-from gateway.config import Settings
-from gateway.server.bodies import read_body
+from gateway.backends.http import Reply
 from gateway.server.headers import add_from_backend
-from gateway.server.stream import while_client_reads
+from gateway.server.listener import reset
+from gateway.server.stream import backend_silent, open_response
 
 
 async def relay(
-    request: web.BaseRequest,
-    path: str,
-    client: HttpClient,
-    settings: Settings,
-    backend_headers: Headers,
-    reply_headers: CIMultiDict[str],
+    request: web.BaseRequest, reply: Reply, headers: CIMultiDict[str], idle_timeout: float
 ) -> web.StreamResponse:
-    """`path` is the listed one, never the client's spelling of it."""
-    body = await read_body(request, settings)
-    query = request.rel_url.raw_query_string
-    reply = await client.send(request.method, f"{path}?{query}" if query else path, backend_headers, body)
+    """Sends the backend's reply on, and closes it."""
     try:
-        data = await reply.read_some()
-        add_from_backend(reply.headers, reply_headers, keep_type=True)
-        response = web.StreamResponse(status=reply.status, headers=reply_headers)
-        if length := reply.header(b"content-length"):
-            response.content_length = int(length)
-        await response.prepare(request)
+        data = await _read_some(reply, idle_timeout)
+        add_from_backend(reply.headers, headers, same_body=True)
+        length = reply.header(b"content-length")
+        response = await open_response(request, reply.status, headers, int(length) if length else None)
         try:
             while data:
-                await while_client_reads(request, response.write(data), settings.client_timeout)
-                data = await reply.read_some()
+                await response.write(data)
+                data = await _read_some(reply, idle_timeout)
         except BaseException:
             # The status has gone out. Only a broken connection can still say that the body is not whole.
             if request.transport:
-                request.transport.abort()
+                reset(request.transport)
             raise
         return response
     finally:
         reply.close()
+
+
+async def _read_some(reply: Reply, idle_timeout: float) -> bytes:
+    try:
+        async with asyncio.timeout(idle_timeout):
+            return await reply.read_some()
+    except TimeoutError:
+        raise backend_silent(idle_timeout) from None

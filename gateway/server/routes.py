@@ -9,9 +9,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from gateway.api import chat, responses
 from gateway.api.wire import Decode
+from gateway.backends.http import Reply
 from gateway.errors import ApiError
-from gateway.server.bodies import error_response, json_response
-from gateway.server.headers import bearer, request_id_of
+from gateway.server.bodies import error_response, json_response, read_body
+from gateway.server.headers import bearer, request_id_of, trace_id_of
 from gateway.server.relay import relay
 from gateway.server.turns import Services, TurnHandler, as_api_error
 from gateway.telemetry.logs import describe_exception, log
@@ -25,6 +26,7 @@ GUARDED: dict[str, tuple[str, Decode]] = {
 }
 APIS = tuple(dict.fromkeys(api for api, _ in GUARDED.values()))
 RELAYED = ("/v1/models", "/v1/embeddings", "/tokenize", "/detokenize")
+_RELAYED_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")  # TRACE would echo the backend's key
 _OPEN = ("/health", "/ready", "/metrics")
 _OK = b'{"status":"ok"}'
 
@@ -75,10 +77,11 @@ class Routes:
             if services.settings.metrics_port is None or request.method == "HEAD":
                 return self._own_metrics()
             accept = [header for header in request.raw_headers if header[0].lower() == b"accept"]
-            credentials = bearer(services.settings.backend_api_key)
-            return await relay(
-                request, path, services.client, services.settings, accept + credentials, headers
+            # Anyone may ask, and the request carries the backend's key, so nothing else of it goes on.
+            reply = await services.client.send(
+                "GET", path, accept + bearer(services.settings.backend_api_key)
             )
+            return await relay(request, reply, headers, services.settings.idle_timeout)
         if path == "/ready":
             if services.admission.draining:
                 raise ApiError(503, "turngate is shutting down.", code="shutting_down")
@@ -95,10 +98,8 @@ class Routes:
             services.access.check_key(request)
             target = self._target(request.method, path)
             with services.admission:
-                backend_headers = services.backend_headers(request, request_id)
-                response = await relay(
-                    request, target, services.client, services.settings, backend_headers, headers
-                )
+                reply = await self._forward(request, target, request_id)
+                response = await relay(request, reply, headers, services.settings.idle_timeout)
             status = response.status
         except asyncio.CancelledError as cause:
             error = as_api_error(cause)
@@ -111,15 +112,27 @@ class Routes:
             services.metrics.child(services.metrics.relayed, outcome_of(error)).inc()
             # An unlisted path is the client's own text.
             route = path if path in self._relayed or path in GUARDED else None
-            duration_ms = round((time.perf_counter() - started) * 1000, 1)
-            log.info(
-                "relay", request_id=request_id, route=route, status=status, duration_ms=duration_ms, **details
-            )
+            details["duration_ms"] = round((time.perf_counter() - started) * 1000, 1)
+            if error:
+                details["error"] = error.code
+            if trace_id := trace_id_of(request):
+                details["trace_id"] = trace_id
+            log.info("relay", request_id=request_id, route=route, status=status, **details)
+            del error  # its traceback holds this frame
         return response
 
+    async def _forward(self, request: web.BaseRequest, target: str, request_id: str) -> Reply:
+        """`target` is the listed path, never the client's spelling of it."""
+        services, query = self._services, request.rel_url.raw_query_string
+        body = await read_body(request, services.settings)
+        headers = services.backend_headers(request, request_id)
+        return await services.client.send(
+            request.method, f"{target}?{query}" if query else target, headers, body
+        )
+
     def _target(self, method: str, path: str) -> str:
-        if path in GUARDED or path in _OPEN or (path in self._relayed and method in ("HEAD", "CONNECT")):
-            allowed = "POST" if path in GUARDED else "GET"
+        if path in GUARDED or path in _OPEN or (path in self._relayed and method not in _RELAYED_METHODS):
+            allowed = "POST" if path in GUARDED else "GET" if path in _OPEN else ", ".join(_RELAYED_METHODS)
             raise ApiError(
                 405, f"This route takes {allowed}.", code="method_not_allowed", headers={"Allow": allowed}
             )

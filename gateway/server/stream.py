@@ -5,9 +5,9 @@ can only be awaited. This is the one module that relies on how aiohttp frames a 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
 from gateway.backends.http import Reply
@@ -17,19 +17,20 @@ from gateway.errors import ApiError
 _MAX_UNSENT_BYTES = 2**16  # the transport's own high-water mark
 
 
-async def while_client_reads(request: web.BaseRequest, writing: Awaitable[None], timeout_s: float) -> None:
-    """Wait for a write. A client that takes nothing at all for `timeout_s` is dropped."""
-    task, transport = asyncio.ensure_future(writing), request.transport
-    try:
-        unsent = None
-        while not (await asyncio.wait([task], timeout=timeout_s / 2))[0]:
-            if transport is None or unsent == (unsent := transport.get_write_buffer_size()):
-                if transport:
-                    transport.abort()
-                raise ApiError(499, "The client stopped reading.", code="client_stalled")
-        task.result()
-    finally:
-        task.cancel()
+def backend_silent(seconds: float) -> ApiError:
+    message = f"The model server sent nothing for {seconds:g} s (--idle-timeout)."
+    return ApiError(504, message, code="backend_silent")
+
+
+async def open_response(
+    request: web.BaseRequest, status: int, headers: CIMultiDict[str], length: int | None = None
+) -> web.StreamResponse:
+    response = web.StreamResponse(status=status, headers=headers)
+    response.content_length = length
+    if length is None and request.version < HttpVersion11:
+        response.force_close()  # only that ends the body, but aiohttp would honour a wish for keep-alive
+    await response.prepare(request)
+    return response
 
 
 class ClientStream:
@@ -63,7 +64,7 @@ class ClientStream:
         if transport is None:
             self._early.append(data)
             self._wake.set()
-        elif not transport.is_closing():
+        elif data and not transport.is_closing():  # an empty chunk would end the body
             transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._chunked else data)
             self._wrote_at = self._loop.time()
             if transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
@@ -84,8 +85,7 @@ class ClientStream:
             elif self._behind:
                 await self._catch_up()
             elif now >= heard_at + settings.idle_timeout:
-                message = f"The model server sent nothing for {settings.idle_timeout:g} s (--idle-timeout)."
-                raise ApiError(504, message, code="backend_silent")
+                raise backend_silent(settings.idle_timeout)
             elif now >= self._wrote_at + settings.keepalive:
                 self.send(self._keepalive())
             else:
@@ -110,8 +110,7 @@ class ClientStream:
         self._headers.update(
             {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         )
-        self.response = response = web.StreamResponse(headers=self._headers)
-        await response.prepare(self._request)
+        self.response = response = await open_response(self._request, 200, self._headers)
         self._chunked = response.headers.get("Transfer-Encoding") == "chunked"  # not for HTTP/1.0
         self._transport = self._request.transport
         if self._transport is None:
@@ -121,7 +120,7 @@ class ClientStream:
         return response
 
     async def _catch_up(self) -> None:
-        await while_client_reads(self._request, self._request.writer.drain(), self._settings.client_timeout)
+        await self._request.writer.drain()  # the listener drops a client that has stopped reading
         self._behind = False
         self._wrote_at = self.asked_at = self._loop.time()
         if self.source:

@@ -14,10 +14,11 @@ from gateway.config import Settings
 from gateway.errors import ApiError, bad_request
 from gateway.server.access import Access, key_of
 from gateway.server.admission import Admission
-from gateway.server.bodies import decode_json, error_response, read_body
+from gateway.server.bodies import error_response, read_json
 from gateway.server.catalog import Catalog
 from gateway.server.driver import Driver
 from gateway.server.headers import bearer, for_backend, trace_id_of
+from gateway.server.listener import CLIENT_STALLED
 from gateway.server.policies import Policies
 from gateway.telemetry.logs import describe_exception
 from gateway.telemetry.metrics import Metrics
@@ -47,6 +48,8 @@ class Services:
 def as_api_error(error: BaseException) -> ApiError:
     if isinstance(error, ApiError):
         return error
+    if error.args == (CLIENT_STALLED,):
+        return ApiError(499, "The client stopped reading.", code=CLIENT_STALLED)
     if isinstance(error, asyncio.CancelledError | ConnectionError):
         return ApiError(499, "The client left.", code="client_left")
     return ApiError(500, "turngate failed on this request. Its log has the place.", code="internal_error")
@@ -84,7 +87,7 @@ class TurnHandler:
 
     async def _start(self, decode: Decode) -> tuple[Driver, Encoder, bool]:
         services, settings, record = self._services, self._services.settings, self._record
-        body = decode_json(await read_body(self._request, settings), settings.max_json_depth)
+        body = await read_json(self._request, settings)
         if settings.log_bodies:
             record.details["request_body"] = body
         chat_request, encoder = decode(body)
