@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import pytest
-import uvloop
 
 from tests.support.backend import DONE, chunk, open_stream, sse, text_chunk
 from tests.support.gateway import USER, eventually, hermes, tool
@@ -22,23 +21,11 @@ CALL = hermes("get_tide", port="Brest")
 streamed_and_whole = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
-@pytest.fixture
-def event_loop_policy():
-    """The loop that `turngate serve` runs on. Its transports differ from asyncio's."""
-    return uvloop.EventLoopPolicy()
-
-
 def token_settings(folder):
     (folder / "tokenizer.json").write_text(definition())
     config = {"chat_template": CHATML, "eos_token": "<|im_end|>", "extra_special_tokens": CHATML_TOKENS}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     return {"mode": "tokens", "tokenizer": str(folder), "reasoning_parser": "none"}
-
-
-@pytest.fixture(params=["chat", "tokens"])
-def mode(request, tmp_path):
-    """The settings of each mode."""
-    return token_settings(tmp_path) if request.param == "tokens" else {}
 
 
 def event(body, text, finish=None):
