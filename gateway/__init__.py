@@ -1,1 +1,47 @@
-"""turngate: safe prompts, parsed replies and guarded tool calls for self-hosted models."""
+"""turngate: safe prompts, parsed replies and guarded tool calls for self-hosted models.
+
+The names here are the parsing library. They load on first use, since the command imports this package too.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gateway.library import (
+        MinimalTokenizer,
+        ParsedMessage,
+        StreamingParser,
+        build_parser,
+        count_reasoning_tokens,
+        get_parser,
+        get_reasoning_parser,
+        get_tool_parser,
+        parse_message,
+        tool_call_finish_reason,
+        validate_parser_tokenizer,
+    )
+
+__all__ = [
+    "MinimalTokenizer",
+    "ParsedMessage",
+    "StreamingParser",
+    "build_parser",
+    "count_reasoning_tokens",
+    "get_parser",
+    "get_reasoning_parser",
+    "get_tool_parser",
+    "parse_message",
+    "tool_call_finish_reason",
+    "validate_parser_tokenizer",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import gateway.library
+
+    return getattr(gateway.library, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from gateway.events import CallBroken, Content, Reasoning
@@ -24,6 +25,7 @@ class Header:
     channel: str | None
     recipient: str | None
     kind: str  # the marker that ended the header
+    written: str
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,9 @@ class Channels:
             stops = self.terminators if announced else (*self.terminators, *self.next_message, " ", "\n")
             text, end = yield from scanner.look(any_of(*self.header_ends, *stops))
             if end in self.header_ends:
-                scanner.accept(text)
+                written = text + scanner.accept(text)
                 channel, recipient = _CHANNEL.search(text), _RECIPIENT.search(text)
-                return Header(channel[1] if channel else None, recipient[1] if recipient else None, end)
+                return Header(channel and channel[1], recipient and recipient[1], end, written)
         # One character is consumed, so that a garbled header is not found again.
         scanner.position += len(first)
         reading.emit(kind, blank + first)
@@ -83,6 +85,11 @@ class Channels:
         destination = self.route(header)
         if destination == "call" and reading.tools and reading.expected.tools:
             return (yield from self._calls(reading, header))
+        if destination == "call" and reading.expected.keeps_markup:
+            reading.emit(Content, header.written)
+            marker = yield from self._text(reading, Content)
+            reading.emit(Content, reading.scanner.matched if marker in self.terminators else "")
+            return marker
         if destination == "nowhere" or (destination == "call" and self.drops_unwanted_calls):
             reading.events.append(CallBroken(None, "unwanted"))
             return (yield from reading.scanner.seek(self._ends, lambda _: None))
@@ -105,6 +112,8 @@ class Channels:
     def _text(self, reading: Reading, kind: TextKind) -> Steps[str | None]:
         return reading.text_until(kind, self._ends)
 
-    @property
+    @cached_property
     def _ends(self) -> Markers:
-        return any_of(*self.terminators, *self.next_message)
+        """A model may go straight to the next header's tokens. The words in a header are also prose."""
+        tokens = [start for start in self.header_starts if start.startswith("<")]
+        return any_of(*self.terminators, *self.next_message, *tokens)

@@ -12,6 +12,7 @@ from gateway.parsing.scanner import Steps
 
 _NEWLINES = re.compile(r"\n*")
 _FORCED_JSON = ToolFormat(ForcedJson(), bare=("{", "[␣{"), runs_on=True)
+_JSON_STARTS = any_of('{␣"', "{␣}", "[␣{")
 _NAME = re.compile(r"[\w.:-]*")
 
 
@@ -54,7 +55,9 @@ class MarkedTurn:
         if marker:
             yield from self._cross(marker)
             return marker in self._format.openers
-        if self._reading.start is Start.INSIDE:
+        # A plain schema that forces a call leaves no room for reasoning, whatever the prompt says.
+        is_json = self._reading.expected.forced and (yield from self._scanner.peek(_JSON_STARTS))
+        if self._reading.start is Start.INSIDE and not is_json:
             self._reading.emit(Reasoning, blank.lstrip("\n"), hold_newlines=True)
             return True
         self._reading.emit(Content, blank)

@@ -24,6 +24,7 @@ class Expectation:
     json_answer: bool = False  # JSON that leads the content is the answer, not a call
     reasoning_off: bool = False  # the backend took the reasoning out, or a constraint allows none
     fragments: bool = False  # report arguments while they are written
+    keeps_markup: bool = False  # calls are for a later pass, so their messages stay whole in the content
 
     @classmethod
     def of(

@@ -355,6 +355,8 @@ ANALYSIS, FINAL, NEXT = (
             "a ",
             "b",
         ),
+        ("openai_gptoss", f"{ANALYSIS}a{FINAL}b <|channel|> c", "a", "b <|channel|> c"),
+        ("openai_gptoss", f"{ANALYSIS}a <|channel|> b{NEXT}{FINAL}c", "a <|channel|> b", "c"),
         ("muse_glimmer", "<|message|>b", "", "b"),
         ("inkling", "<|content_tool_error|>b<|end_message|><|message_model|><|content_thinking|>a", "a", "b"),
     ],

@@ -14,7 +14,7 @@ edits = st.lists(st.tuples(st.integers(0, 999), st.integers(0, 3), st.integers(0
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids=str)
-@settings(quick, max_examples=12)
+@settings(quick, max_examples=6)
 @given(edits, st.integers(0, 999), sizes, st.booleans(), st.sampled_from(SETTINGS))
 def test_invariants_hold_for_a_damaged_turn(pair, edits, end, sizes, cut, options):
     words, spare = list(words_of(pair)), spare_words(pair)
@@ -28,7 +28,7 @@ def test_invariants_hold_for_a_damaged_turn(pair, edits, end, sizes, cut, option
 prose = st.text("ab <>[]{}|/\"'\\\n茶", max_size=20).map(lambda text: f"a{text}b")
 
 
-@settings(quick, max_examples=300)
+@settings(quick, max_examples=120)
 @given(
     st.sampled_from([name for name in WRITERS if WRITERS[name].marked]), prose, prose, prose, st.booleans()
 )

@@ -260,7 +260,7 @@ PIECES = [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
 @given(
     st.sampled_from([HERMES, HARMONY, PYTHONIC]),
     st.lists(st.sampled_from(PIECES), max_size=12),

@@ -1,0 +1,88 @@
+"""Whole and streamed replies, with the results that the server gives."""
+
+import warnings
+from collections.abc import Sequence
+
+from gateway.guard import choice
+from gateway.jsontext import Json
+from gateway.library.lookup import build_parser
+from gateway.library.messages import Delta, ParsedMessage, delta_of
+from gateway.library.output import Output, Request, read_request
+from gateway.library.parser import Parser
+from gateway.library.tokens import MinimalTokenizer, count_reasoning_tokens
+
+
+def parse_message(
+    parser: Parser | None, request: Request, text: str | None, finish_reason: str | None = "stop"
+) -> ParsedMessage:
+    """Parse one whole output. With no parser, or if the parser fails, the text is the content.
+
+    Pass the backend's `finish_reason` if you have it: only that shows that a call was cut between arguments.
+    """
+    if parser is None:
+        return ParsedMessage(content=text)
+    request = read_request(request)
+    try:
+        reply = parser.begin_output(request)
+        return ParsedMessage.of(reply.feed(text or "") + reply.finish(finish_reason or "stop"))
+    except Exception as error:
+        # The error's message may quote the plaintext.
+        warnings.warn(f"The parser failed with {type(error).__name__}.", RuntimeWarning, stacklevel=2)
+        return ParsedMessage(content=text)
+
+
+def tool_call_finish_reason(
+    choice_finish_reason: str | None, tools_called: bool, tool_choice_function_name: str | None
+) -> str | None:
+    """`tool_calls` after a normal stop with calls, unless the request named the tool. None for None."""
+    if choice_finish_reason is None:
+        return None
+    named = bool(tool_choice_function_name)
+    return choice.finish_reason(choice_finish_reason, calls_delivered=tools_called, tool_named=named)
+
+
+class StreamingParser:
+    """Parses the choices of one streamed reply, each on its own. With no class, all text is content."""
+
+    def __init__(
+        self,
+        parser_cls: type[Parser] | None,
+        tokenizer: MinimalTokenizer | None,
+        tools: Sequence[Json] | None = None,
+    ) -> None:
+        self._parser = build_parser(parser_cls, tokenizer, tools)
+        self._replies: dict[int, Output] = {}
+
+    def delta_for_choice(
+        self, request: Request, index: int, delta_text: str | None, finished: bool | str | None
+    ) -> Delta | None:
+        """What the text adds to choice `index`, or None while it is held back.
+
+        `finished` is true for the choice's last piece. Better, it is the backend's finish reason itself.
+        """
+        if self._parser is None:
+            return Delta(content=delta_text) if delta_text else None
+        if index not in self._replies:
+            self._replies[index] = self._parser.begin_output(request)
+        reply = self._replies[index]
+        if reply.finish_reason is not None:
+            if delta_text:
+                raise ValueError(f"Choice {index} has already finished.")
+            return None
+        events = reply.feed(delta_text) if delta_text else []
+        if finished:
+            events += reply.finish(finished if isinstance(finished, str) else "stop")
+        return delta_of(events)
+
+    def finish_reason(self, request: Request, index: int, upstream_finish_reason: str | None) -> str | None:
+        """The reason to report once the choice's last piece has been given. None for None."""
+        if upstream_finish_reason is None:
+            return None
+        called = index in self._replies and "delivered" in self._replies[index].outcomes
+        return tool_call_finish_reason(upstream_finish_reason, called, read_request(request).named_tool)
+
+    def reasoning_tokens(self, index: int) -> int:
+        """The tokens of the choice's reasoning so far, whether or not the request includes it."""
+        if self._parser is None or index not in self._replies:
+            return 0
+        return count_reasoning_tokens(self._parser.tokenizer, "".join(self._replies[index].reasoning))
