@@ -1,0 +1,79 @@
+# `spec` is a copy of alerts.yaml. A test keeps the two equal.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: turngate
+spec:
+  groups:
+    - name: turngate
+      rules:
+        - alert: TurngateErrors
+          # A client's mistakes and departures are not errors. A handful on a quiet server pages nobody.
+          expr: |
+            sum by (namespace, model) (rate(turngate_requests_total{outcome=~"backend_error|internal_error|overloaded"}[5m]))
+              / sum by (namespace, model) (rate(turngate_requests_total[5m])) > 0.05
+            and
+            sum by (namespace, model) (increase(turngate_requests_total{outcome=~"backend_error|internal_error|overloaded"}[5m])) >= 5
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of requests for {{ $labels.model }} fail."
+            description: The log's request lines give the cause in their error field.
+
+        - alert: TurngateBackendDown
+          # A backend that has not been up yet gets half an hour to load its model.
+          expr: |
+            turngate_backend_up == 0
+            and (max_over_time(turngate_backend_up[1h]) == 1 or time() - process_start_time_seconds{job="turngate"} > 1800)
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: "turngate at {{ $labels.instance }} cannot use its backend."
+            description: The log's last not_ready line gives the cause.
+
+        - alert: TurngateDown
+          expr: up{job="turngate"} == 0
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: "turngate at {{ $labels.instance }} does not answer scrapes."
+            description: A wrong setting or policy stops start-up, and the log's last line names it.
+
+        - alert: TurngateMalformedCallsRising
+          # With `unless`, a model that has no history yet alerts on the 5% alone.
+          expr: |
+            sum by (namespace, model) (rate(turngate_tool_calls_total{outcome="malformed"}[15m]))
+              / sum by (namespace, model) (rate(turngate_tool_calls_total[15m])) > 0.05
+            and
+            sum by (namespace, model) (increase(turngate_tool_calls_total{outcome="malformed"}[15m])) >= 5
+            unless
+            sum by (namespace, model) (rate(turngate_tool_calls_total{outcome="malformed"}[15m]))
+              / sum by (namespace, model) (rate(turngate_tool_calls_total[15m]))
+            < 2 * sum by (namespace, model) (rate(turngate_tool_calls_total{outcome="malformed"}[1d] offset 1h))
+              / sum by (namespace, model) (rate(turngate_tool_calls_total[1d] offset 1h))
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of the tool calls of {{ $labels.model }} are malformed."
+            description: Look for a change of model, template or parser. turngate check says which parsers fit.
+
+        - alert: TurngatePolicyNotLoaded
+          expr: max by (namespace, policy) (turngate_policy_stale) == 1
+          for: 2m
+          labels:
+            severity: warning
+          annotations:
+            summary: "The edit of policy {{ $labels.policy }} is not in force."
+            description: The last good version still is, but a restart would fail. The log's policy_reload_failed line gives the cause.
+
+        - alert: TurngatePolicyEvaluationErrors
+          expr: sum by (namespace, policy, rule) (increase(turngate_policy_evaluation_errors_total[10m])) > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: "The condition of rule {{ $labels.rule }} in policy {{ $labels.policy }} fails to evaluate."
+            description: For deny and retry such a condition counts as true, so good calls may be withheld.
