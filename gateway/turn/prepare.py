@@ -111,6 +111,7 @@ def chat_call(
     )
     backend_enforces = dialect.parses_forced_calls(parserless=hints.parserless, takes_over=bool(syntax.tools))
     constraint = _constrain(body, request, profile, expected, backend_enforces=backend_enforces)
+    dialect.finish_chat(body, syntax.end_of_turn)
 
     # Only the ids tell which of several choices was cut, and vLLM calls a cut call finished.
     counts_ids = (

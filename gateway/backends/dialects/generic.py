@@ -64,6 +64,9 @@ class Dialect:
     def ask_for_markup(self, body: Json, *, tools: bool, reasoning: bool) -> None:
         """Make the chat route render the tools, and leave in the text what turngate is to parse."""
 
+    def finish_chat(self, body: Json, end_of_turn: Sequence[str]) -> None:
+        """Last changes to a request for the chat route, once its constraint is in."""
+
     def lacks_parser(self, error: ApiError) -> bool:
         """Whether the refusal means that the request must be sent again with `tool_choice: "none"`."""
         return False

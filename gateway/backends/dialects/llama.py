@@ -11,6 +11,9 @@ from gateway.errors import bad_request
 from gateway.jsontext import Json
 from gateway.prompt.constraint import Constraint
 
+_JSON_ANSWERS = ("json_schema", "json_object")
+_ALWAYS_ENDS_A_TURN = "<|endoftext|>"  # to llama.cpp, whatever the model's own settings say
+
 
 class LlamaServer(Dialect):
     kind = "llama-server"
@@ -57,6 +60,12 @@ class LlamaServer(Dialect):
         if reasoning:
             body["reasoning_format"] = "none"
 
+    def finish_chat(self, body: Json, end_of_turn: Sequence[str]) -> None:
+        # Under --special it writes the end token after a JSON answer, and then fails to parse its own reply.
+        answer = body.get("response_format") or {}
+        if end_of_turn and (answer.get("type") in _JSON_ANSWERS or body.get("json_schema")):
+            body["stop"] = [*_as_list(body.get("stop")), *end_of_turn, _ALWAYS_ENDS_A_TURN]
+
     def parses_forced_calls(self, *, parserless: bool, takes_over: bool) -> bool:
         return not takes_over
 
@@ -69,7 +78,7 @@ class LlamaServer(Dialect):
         body["preserved_tokens"] = list(special_tokens)
         # On these routes it ignores `response_format`, and gives no log-probs for 0 alternatives.
         answer = body.pop("response_format", None) or {}
-        if answer.get("type") in ("json_schema", "json_object"):
+        if answer.get("type") in _JSON_ANSWERS:
             body["json_schema"] = (answer.get("json_schema") or answer).get("schema") or {"type": "object"}
         if wanted.top_logprobs is not None:
             body["logprobs"] = body["n_probs"] = max(wanted.top_logprobs, 1)
@@ -82,6 +91,9 @@ class LlamaServer(Dialect):
             raise bad_request("stream", problem, "unsupported")
         body |= {"return_tokens": True, "n_predict": body.pop("max_tokens")}
         body.pop("logprobs", None)
-        if isinstance(body.get("stop"), str):
-            body["stop"] = [body["stop"]]
+        body["stop"] = _as_list(body.get("stop"))
         return "/completion", NativeLlamaReader
+
+
+def _as_list(stop: object) -> list[object]:
+    return stop if isinstance(stop, list) else [stop] if stop else []

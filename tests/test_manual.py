@@ -1,0 +1,73 @@
+"""The README and the pages that no feature's own tests run."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gateway.cli import main
+from gateway.config.load import load_settings
+from gateway.prompt.encode import PREFIX_OUTCOMES
+from tests.support import settings_table
+from tests.support.gateway import hermes, tool
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_table_of_settings_is_current():
+    page = settings_table.PAGE.read_text()
+    assert page == settings_table.current(page), "run python -m tests.support.settings_table"
+
+
+def test_the_settings_file(tmp_path):
+    (tmp_path / "turngate.yaml").write_text(blocks("settings.md", "yaml")[0])
+    settings = load_settings({}, str(tmp_path / "turngate.yaml"))
+    assert settings.for_model("support-agent").policy == ("secrets", "airline")
+
+
+def test_the_batch_example():
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    output = subprocess.check_output(
+        blocks("settings.md", "sh")[0], shell=True, env=os.environ | {"PATH": path}
+    )
+    assert json.loads(output)["choices"][0]["message"] == {
+        "role": "assistant",
+        "content": "Noon.",
+        "reasoning": "Easy.",
+    }
+
+
+async def test_the_turngate_field(serve, backend, write_policy):
+    backend.say(hermes("refund"))
+    gateway = await serve(policy=write_policy({"name": "refund-limit", "action": "deny"}))
+    reply = await gateway.chat(tools=[tool("refund")])
+    assert json.loads(blocks("replies.md", "json")[0]).items() <= reply.events[0].items()
+
+
+def test_every_prefix_outcome_is_explained():
+    page = (ROOT / "docs/token-mode.md").read_text()
+    assert [outcome for outcome in PREFIX_OUTCOMES if f"| `{outcome}` |" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_serve_commands_parse(page):
+    text = page.read_text()
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for arguments in re.findall(r"^(?:\S*/)?turngate serve (.*[^\\\n])$", text, re.MULTILINE):
+        main.get_command(None, "serve").make_context("serve", shlex.split(arguments, comments=True))
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
