@@ -80,7 +80,7 @@ def _reasoning_parsers(sampler: Sampler, source: str | None) -> list[str]:
         names = _with_markers(lambda span: _ends_with(before, span.open) and _occurs(span.close, after))
     else:
         prompts = sampler.prompts()
-        ends = "\n".join(end for _, end in prompts)
+        ends = "\n".join([*(end for _, end in prompts), sampler.before_answer])
         # A marker alone proves nothing here: templates cut `</think>` out of other models' turns.
         rest = "\n".join([*(start for start, _ in prompts), _JINJA_COMMENT.sub("", source or "")])
         names = _with_markers(lambda span: _occurs((*span.open, *span.close), ends)) or _with_markers(

@@ -14,6 +14,8 @@ from gateway.jsontext import Json
 from gateway.toolset import Schema
 
 MAX_SCHEMA_NODES = 100_000  # of one request, after merging, which can multiply them
+MAX_PATTERN_LENGTH = 1024  # a longer one is not enforced
+
 ANY_OBJECT: Json = {"type": "object", "properties": {}, "additionalProperties": True}
 
 _DEFINITIONS = "#/$defs/"
@@ -221,7 +223,11 @@ def _combined(base: Json, other: Json) -> Json:
 
 def _anchored(pattern: str) -> str | None:
     """Backends match a pattern against the whole string, and know only plain regular expressions."""
-    if _BEYOND_GRAMMARS.search(pattern):
+    if len(pattern) > MAX_PATTERN_LENGTH or _BEYOND_GRAMMARS.search(pattern):
+        return None
+    try:
+        re.compile(pattern)  # given a broken pattern, llama-server silently enforces nothing at all
+    except (re.error, OverflowError, RecursionError):
         return None
     core = pattern.removeprefix("^")
     ended = core.endswith("$") and not core.endswith("\\$")

@@ -46,6 +46,8 @@ _ASK_AGAIN: Json = {"role": "user", "content": _SEQUEL}
 _THOUGHTS: Json = dict.fromkeys(("reasoning", "reasoning_content", "thinking"), THOUGHT)
 _THINKING_ON: Json = {"enable_thinking": True, "thinking": True}
 _THINKING_OFF: Json = {"enable_thinking": False, "thinking": False}
+# vLLM turns content into a list of parts for some templates, which then print the list itself beside calls.
+_NO_TEXT_AS_PARTS = str([{"type": "text", "text": ""}])
 _FIRST_MARKER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\S+")
 _BEGUN_MARKER = re.compile(r"(?:<[^<>]*|\[[^\[\]]*)\Z")
 
@@ -93,7 +95,7 @@ class Sampler:
         """None if the template does not print them."""
         turn, *results = _exchange(list(arguments))
         for sequel in (results, [_ASK_AGAIN]):
-            text = _after_question(self._text([_ASK, turn, *sequel]))
+            text = _after_question(self._text([_ASK, turn, *sequel])).replace(_NO_TEXT_AS_PARTS, "")
             if VALUE in text:
                 shared = _common_start(text, _after_question(self._prompt))
                 return Turn(shared, text.removeprefix(shared))

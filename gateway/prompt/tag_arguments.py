@@ -30,7 +30,7 @@ from gateway.prompt.tag_parts import (
 
 # A tag cannot refer to its own parts, so nested schemas are written out. Past either limit, values are free.
 MAX_NESTING = 4
-MAX_NESTED_VALUES = 2000  # of one tool
+MAX_NESTED_VALUES = 1000  # of one tool
 
 Member = Callable[[str | None, Json], Part]  # from a key, or None for any, and its value's schema
 
@@ -162,8 +162,10 @@ class ElementArguments:
             return either(
                 value if isinstance(value, str) else jsontext.dumps_arguments(value) for value in values
             )
-        self._values += 1
-        too_much = depth > MAX_NESTING or (depth > 1 and self._values > MAX_NESTED_VALUES)
+        self._values += 1 + len(schema.get("properties", ()))
+        too_much = depth > MAX_NESTING or (
+            depth and self._values > MAX_NESTED_VALUES and "properties" in schema
+        )
         kind = None if too_much else schema.get("type")
         if kind == "object":
             return object_members(schema, lambda key, value: self._element(key, value, depth + 1))
@@ -173,6 +175,6 @@ class ElementArguments:
         if kind not in (None, "string"):
             return json_value(schema)
         text = raw_text(schema, (self._start,))
-        if kind or depth > 2 * MAX_NESTING:
+        if kind or depth > MAX_NESTING + 2:
             return text
         return either([text, listed(self._element(None, {}, depth + 1))])

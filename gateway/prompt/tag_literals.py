@@ -63,7 +63,7 @@ class _Literals(ABC):
             return either(map(self._constant, values))
         # A list with separators holds its item twice.
         self._values += 2**depth * (1 + len(schema.get("properties", ())))
-        too_much = depth > MAX_NESTING or (depth > 1 and self._values > MAX_NESTED_VALUES)
+        too_much = depth > MAX_NESTING or (self._values > MAX_NESTED_VALUES and "properties" in schema)
         match None if values or too_much else schema.get("type"):
             case "string":
                 return self._string(schema)
@@ -114,8 +114,11 @@ class PythonArguments(_Literals):
         return self._string({}) if key is None else self._quoted(key)
 
     def _rules(self) -> str:
+        # Written with a repetition instead, a string makes xgrammar try the whole vocabulary at every token.
         return r"""key ::= string
-string ::= "'" ([^'\\\n] | escape)* "'" | "\"" ([^"\\\n] | escape)* "\""
+string ::= "'" in_single | "\"" in_double
+in_single ::= "'" | [^'\\\n] in_single | escape in_single
+in_double ::= "\"" | [^"\\\n] in_double | escape in_double
 escape ::= "\\" [^UN]"""
 
 

@@ -1,5 +1,6 @@
 """A whole turn as a structural tag: reasoning, then text or calls."""
 
+import re
 from collections.abc import Collection
 
 from gateway.jsontext import Json
@@ -21,6 +22,8 @@ from gateway.prompt.tag_parts import (
     whole,
     written,
 )
+
+_TOKEN = re.compile(r"<[^<>]+>")
 
 
 def turn_tag(
@@ -112,7 +115,11 @@ class _MarkedTurn:
 
 def _messages(calls: Calls, headers: Headers, *, forced: bool, answer: Json | None) -> Part:
     end, begin = written(headers.between.close), written(headers.between.open)
-    text = text_without([*headers.between.close, *headers.between.open])
+    # A token of a header would end the message for the parser, and begin one that the tag does not check.
+    tokens = _TOKEN.findall(
+        "".join([headers.reasoning, *headers.content, *headers.call, *headers.between.open])
+    )
+    text = text_without([*headers.between.close, *tokens])
     # Where a call or JSON is demanded, text may only lead up to a call.
     answer_header, *remarks = headers.content
     leading = remarks if forced or answer is not None else headers.content

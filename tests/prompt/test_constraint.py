@@ -2,7 +2,9 @@
 
 import copy
 import json
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import jsonschema_rs
 import pytest
@@ -103,6 +105,12 @@ def test_the_schema_for_required_is_a_list_of_calls_that_the_parser_reads():
     assert not jsonschema_rs.is_valid(single, calls)
 
 
+def test_the_manuals_example():
+    page = (Path(__file__).parents[2] / "docs" / "forced-calls.md").read_text(encoding="utf-8-sig")
+    request, schema = map(json.loads, re.findall(r"```json\n(.*?)```", page, flags=re.DOTALL))
+    assert Setting("hermes", takes_tags=False, **request).constraint.schema == schema
+
+
 def test_the_schema_for_a_named_tool_is_its_arguments():
     schema = plain(TIDE, PORTS, choice=named("tide"))
     assert schema == TIDE["function"]["parameters"] | {"additionalProperties": False}
@@ -144,6 +152,7 @@ A, B = {"a": {"type": "integer"}}, {"b": {"type": "integer"}}
         ({"type": "array", "items": [{"type": "string"}]}, ["a"], [1]),
         ({"type": "string", "pattern": r"\d|x"}, "a1b", "ab"),
         ({"type": "string", "pattern": r"^[\w.]+$"}, "a.b", "a b"),
+        ({"type": "string", "pattern": "("}, "a", 1),
         ({"type": "string", "pattern": "^(?!a)", "required": True, "enum": []}, "a", 1),
     ],
 )
@@ -173,7 +182,7 @@ def test_a_schema_that_multiplies_without_bound_is_refused():
 @pytest.mark.parametrize("name", ["hermes", "qwen3_coder", "gemma4", "pythonic", "minimax_m3"])
 def test_a_recursive_schema_gives_a_tag_of_bounded_size(name):
     tree = tool("tree", {f"branch{number}": {"$ref": "#"} for number in range(20)})
-    assert len(json.dumps(Setting(name, tools=[tree], level="parameter").constraint.tag)) < 5_000_000
+    assert len(json.dumps(Setting(name, tools=[tree], level="parameter").constraint.tag)) < 3_000_000
 
 
 KEYWORDS = "type properties items prefixItems required enum const anyOf allOf $ref additionalProperties a"

@@ -125,6 +125,11 @@ def test_a_fussy_template(check):
     assert names(template(HERMES, start=check)) == ("hermes", None)
 
 
+def test_empty_content_that_a_backend_made_into_parts_is_not_markup():
+    found = template(HERMES, around=("{{ [{'type': 'text', 'text': message.content}] }}", ""))
+    assert names(found) == ("hermes", None)
+
+
 def test_options_can_select_the_format():
     found = template(f"{{% if xml %}}{function_tags('')}{{% else %}}{HERMES}{{% endif %}}")
     assert detect(found.render, options={"xml": True}).tool_parser == "mimo"
@@ -144,6 +149,7 @@ def test_a_known_end_of_turn_is_not_markup():
         ("seed_oss", {"thought": THOUGHT.replace("FIELD", "thinking").replace("think>", "seed:think>")}),
         ("ernie45", {"prompt": "<think>", "text": ("<response>\n", "\n</response>")}),
         ("qwen3", {"prompt": "{% if thinking %}<think>{% endif %}"}),
+        ("qwen3", {"thought": "<think></think>"}),
         ("mistral", {"start": "Think in [THINK] and [/THINK]."}),
         ("granite", {"start": "{% if x %}Here is my thought process: Here is my response:{% endif %}"}),
         (None, {"start": "{% set cut = 'text'.split('</think>') %}"}),
