@@ -43,6 +43,7 @@ def llama_server(gguf: Path, *, alias: str, template: str, context: int, api_key
             yield url
         finally:
             process.kill()
+            process.wait()
 
 
 def _cause(output: str, exit_code: int) -> str:

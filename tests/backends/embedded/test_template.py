@@ -67,6 +67,12 @@ def test_tools_calls_and_results_are_printed_in_the_models_own_turns():
     assert results.startswith("[user]The function returned: Snow\nThe function returned: Sun\n")
 
 
+def test_a_schema_from_pydantic_is_printed_with_its_type_first():
+    schema = {"properties": PARAMETERS["properties"], "title": "Args", "type": "object"}
+    tools = [{"type": "function", "function": TOOLS[0]["function"] | {"parameters": schema, "strict": True}}]
+    assert render(with_tools(PLAIN), HISTORY, tools) == render(with_tools(PLAIN), HISTORY, TOOLS)
+
+
 def test_each_prompt_extends_the_one_before_so_the_prefix_cache_hits():
     first, second, third = (render(with_tools(PLAIN), HISTORY[:end]) for end in (2, 5, 7))
     assert second.startswith(first)
