@@ -1,5 +1,6 @@
 """JSON in and out. orjson does the bulk; `json` covers its two gaps, long integers and lone surrogates."""
 
+import gc
 import json
 import math
 import re
@@ -48,25 +49,17 @@ def loads(data: str | bytes, max_depth: int = MAX_DEPTH) -> Any:
 
 def _inspect(value: Any, max_depth: int) -> bool:
     """Refuse deep nesting, and say whether some float is so large that it may have been an integer."""
-    rounded = False
-    level: list[Any] = [[value]]
-    for _ in range(max_depth + 1):
-        inner = []
-        for container in level:
-            for item in container:
-                kind = type(item)
-                if kind is str:
-                    continue
-                if kind is dict:
-                    inner.append(item.values())
-                elif kind is list:
-                    inner.append(item)
-                elif kind is float and abs(item) >= _ORJSON_INTEGER_LIMIT:
-                    rounded = True
-        if not inner:
+    rounded, level = False, [value]
+    for _ in range(max_depth):
+        if float in map(type, level):
+            rounded |= any(type(item) is float and abs(item) >= _ORJSON_INTEGER_LIMIT for item in level)
+        # The members of all lists and dicts at once, in C. A loop in Python costs as much as the decoding.
+        level = gc.get_referents(*level)
+        if not level:
             return rounded
-        level = inner
-    raise TooDeepError(f"JSON is nested more than {max_depth} deep")
+    if any(isinstance(item, list | dict) for item in level):
+        raise TooDeepError(f"JSON is nested more than {max_depth} deep")
+    return True
 
 
 def loads_object(text: str | bytes) -> Json | None:
@@ -76,6 +69,16 @@ def loads_object(text: str | bytes) -> Json | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
+
+
+def loads_prefix(text: str, start: int) -> tuple[Any, int]:
+    """The value that begins at `start`, and where it ends. Raises ValueError."""
+    try:
+        value, end = _EXACT.raw_decode(text, start)
+    except RecursionError:
+        raise TooDeepError(f"JSON is nested more than {MAX_DEPTH} deep") from None
+    _inspect(value, MAX_DEPTH)
+    return value, end
 
 
 def dumps(value: Any) -> bytes:

@@ -17,6 +17,7 @@ class Envelope:
     after: bytes
     index: int
     is_reasoning: bool
+    has_fitted: bool = False
 
     @classmethod
     def of(cls, event: bytes, holder: Json, key: str, index: int, *, is_reasoning: bool) -> "Envelope | None":
@@ -31,16 +32,31 @@ class Envelope:
                     return cls(before + name, after + b"\n\n", index, is_reasoning)
         return None
 
+    def only_text(self, data: bytes) -> str:
+        """The text, if `data` is exactly one event that fits. Otherwise empty."""
+        if data.startswith(self.before) and data.endswith(self.after):
+            string = data[len(self.before) : -len(self.after)]
+            if string[:1] == string[-1:] == b'"' and b"\n" not in string:
+                try:
+                    text: str = orjson.loads(string)
+                except orjson.JSONDecodeError:
+                    return ""
+                self.has_fitted = True
+                return text
+        return ""
+
     def texts(self, events: bytes, start: int) -> tuple[list[str], int]:
         """The texts of the events from `start` on that fit, and where those events end."""
         before, after = self.before, self.after
         if not events.startswith(before, start):
             return [], start
         end = events.rfind(after, start + len(before))
-        strings = events[start + len(before) : end].replace(after + before, b",\n")
+        strings = events[start + len(before) : end].split(after + before) if end > 0 else []
+        joined = b",".join(strings)
         try:
-            texts = orjson.loads(b"[%s]" % strings) if end > 0 else []
+            texts = orjson.loads(b"[%s]" % joined)
             "".join(texts)  # refuses what is not a string
         except (orjson.JSONDecodeError, TypeError):
             return [], start
-        return (texts, end + len(after)) if len(texts) == strings.count(b"\n") + 1 else ([], start)
+        fits = texts and len(texts) == len(strings) and b"\n" not in joined
+        return (texts, end + len(after)) if fits else ([], start)

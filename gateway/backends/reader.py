@@ -41,6 +41,7 @@ class ReplyReader(ABC):
         self.trailer: Json = {}  # unknown fields that came with no choice
         self.token_counts: dict[int, int] = {}  # by choice, where the backend sends ids
         self.done = False
+        self.next_envelope: Envelope | None = None  # set between events, when the next may well fit it
         self._joins_texts = joins_texts
         self._framer = EventFramer(max_event_bytes)
         self._envelope: Envelope | None = None
@@ -67,7 +68,7 @@ class ReplyReader(ABC):
                 window = events if tries_runs else events[start : events.find(b"\n\n", start) + 2]
                 texts, end = envelope.texts(window, start if tries_runs else 0)
                 if texts:
-                    start, self._wasted_envelopes = end if tries_runs else start + end, 0
+                    start, envelope.has_fitted = end if tries_runs else start + end, True
                     for text in ["".join(texts)] if self._joins_texts else texts:
                         is_reasoning = envelope.is_reasoning
                         yield Piece(envelope.index, "", text) if is_reasoning else Piece(envelope.index, text)
@@ -77,6 +78,7 @@ class ReplyReader(ABC):
             end = len(events) if end < 0 else end
             yield from self._event(events[start:end])
             start = end + 2
+        self.next_envelope = self._envelope if self._framer.is_between_events and not self.done else None
 
     def end(self) -> Iterator[Piece]:
         """The last event may lack its blank line."""
@@ -100,6 +102,8 @@ class ReplyReader(ABC):
             return []
         chunk = self.decode(payload)
         pieces = self._read(chunk, streamed=True)
+        if self._envelope and self._envelope.has_fitted:
+            self._wasted_envelopes = 0
         if len(pieces) == 1 and not chunk.get("usage") and self._wasted_envelopes < _MAX_WASTED_ENVELOPES:
             self._learn_envelope(event, chunk["choices"][0], pieces[0])
         return pieces

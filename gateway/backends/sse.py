@@ -11,6 +11,10 @@ class EventFramer:
         self._pending = bytearray()
         self._after_carriage_return = False
 
+    @property
+    def is_between_events(self) -> bool:
+        return not (self._pending or self._after_carriage_return)
+
     def feed(self, data: bytes) -> bytes:
         """The events that `data` completes, each ending in a blank line, with LF for every line end."""
         if self._after_carriage_return or b"\r" in data:

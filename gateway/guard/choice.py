@@ -26,7 +26,7 @@ from gateway.guard.judge import Decision, Judge, Proposed, Verdict
 from gateway.guard.text import TextGate
 from gateway.jsontext import Json
 from gateway.parsing.engine import Parser, Syntax
-from gateway.parsing.reading import Expectation
+from gateway.parsing.reading import Expectation, TextKind
 from gateway.request import ChatRequest
 
 MAX_HELD = 16 * 2**20
@@ -91,6 +91,7 @@ class Choice:
         self._sampled: list[Extra] = []
         self._said: list[Reasoning | Content] | None = [] if self._rules.may_retry else None
         self._held = 0
+        self._unscreened: tuple[TextKind, ...] = ()  # kinds of text that nothing holds, masks or records
 
     @property
     def has_backend_calls(self) -> bool:
@@ -98,12 +99,13 @@ class Choice:
 
     def feed(self, text: str) -> list[Released]:
         """Raw output."""
-        self._held += len(text)
-        if self._parser is None:
-            if not self._needs_parser:
-                return self._screen([Content(text)])
+        if self._parser is None and self._needs_parser:
             self._parser = Parser(self._syntax, self._expected)
-        return self._screen(self._parser.feed(text))
+        events: list[Parsed] = self._parser.feed(text) if self._parser else [Content(text)]
+        if len(events) == 1 and isinstance(event := events[0], self._unscreened) and event.text is text:
+            return [event]
+        self._held += len(text)
+        return self._screen(events)
 
     def feed_reasoning(self, text: str) -> list[Released]:
         """Reasoning that the backend has split off, so that the rest starts outside it."""
@@ -181,6 +183,8 @@ class Choice:
             else:
                 self._said.append(event)
         self._check_held()
+        if out and self._said is None:
+            self._unscreened = self._text.passes_unchanged(reasoning_too=self.on_reasoning is None)
         return out
 
     def _check_held(self) -> None:

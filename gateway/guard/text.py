@@ -2,6 +2,7 @@
 
 from gateway.events import Content, Reasoning, Released
 from gateway.guard.judge import Decision, Judge
+from gateway.parsing.reading import TextKind
 
 
 class TextGate:
@@ -12,7 +13,7 @@ class TextGate:
         self._content_mask = judge.masker()
         self._waiting: list[str] = []  # leading blanks, or all the content while `say` may replace it
         self._waiting_size = 0
-        self._last_content = ""
+        self.had_content = False
         self.had_reasoning = False
 
     @property
@@ -22,13 +23,19 @@ class TextGate:
         return self._waiting_size
 
     @property
-    def had_content(self) -> bool:
-        return bool(self._last_content)
-
-    @property
     def decisions(self) -> list[Decision]:
-        masks = filter(None, (self._reasoning_mask, self._content_mask))
-        return list(dict.fromkeys(decision for mask in masks for decision in mask.decisions))
+        if self._content_mask and self._reasoning_mask:
+            return list(dict.fromkeys(self._reasoning_mask.decisions + self._content_mask.decisions))
+        return []
+
+    def passes_unchanged(self, *, reasoning_too: bool) -> tuple[TextKind, ...]:
+        """The kinds of text that from now on need not come through here."""
+        if self._content_mask:
+            return ()
+        kinds: tuple[TextKind, ...] = (Content,) if self.had_content and not self._holds_content else ()
+        return (
+            (*kinds, Reasoning) if reasoning_too and self._include_reasoning and self.had_reasoning else kinds
+        )
 
     def reasoning(self, event: Reasoning, out: list[Released]) -> None:
         self.had_reasoning = True
@@ -41,13 +48,13 @@ class TextGate:
 
     def content(self, event: Content, out: list[Released]) -> None:
         text = event.text
-        if self._holds_content or (not self._last_content and text.isspace()):
+        if self._holds_content or (not self.had_content and text.isspace()):
             self._waiting.append(text)
             self._waiting_size += len(text)
         elif self._waiting or self._content_mask:
             self._release(self.take_waiting() + text, out)
         else:
-            self._last_content = text
+            self.had_content = True
             out.append(event)
 
     def take_waiting(self) -> str:
@@ -63,15 +70,14 @@ class TextGate:
         elif waiting and not (after_calls and waiting.isspace()):
             self._release(waiting, out)
         if notice:
-            apart = self._last_content and not self._last_content.endswith("\n")
-            self._release(f"\n\n{notice}" if apart else notice, out)
+            self._release(f"\n\n{notice}" if self.had_content else notice, out)
         if self._reasoning_mask and (text := self._reasoning_mask.finish()):
             out.append(Reasoning(text))
         if self._content_mask and (text := self._content_mask.finish()):
             out.append(Content(text))
 
     def _release(self, text: str, out: list[Released]) -> None:
-        self._last_content = text
+        self.had_content |= bool(text)
         if self._content_mask:
             text = self._content_mask.feed(text)
         if text:

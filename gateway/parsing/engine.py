@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from gateway.events import Content, Parsed
+from gateway.events import Parsed
 from gateway.parsing.format import Layout, ReasoningFormat, Start, ToolFormat
 from gateway.parsing.marked import MarkedTurn
 from gateway.parsing.markers import any_of
-from gateway.parsing.reading import Expectation, Reading, TextKind
+from gateway.parsing.reading import Expectation, Reading
+from gateway.parsing.scanner import Sink
 
 # A grammar never has more than this before it, which keeps any search of the buffer cheap.
 _SLICE = 4096
@@ -51,18 +52,19 @@ class Syntax:
 
 
 class Parser:
-    """Reads one choice's output."""
+    """Reads one choice's output. Text in which no marker can begin does not wake the grammar."""
+
+    _sink: Sink
 
     def __init__(self, syntax: Syntax, expected: Expectation) -> None:
         reasoning = syntax.reasoning or _NO_REASONING
         self._reading = reading = Reading(syntax.tools, reasoning, syntax.start(expected), expected)
-        layout = (syntax.tools and syntax.tools.layout) or reasoning.layout
+        layout = syntax.layout
         self._steps = layout.read(reading) if layout else MarkedTurn(reading).read()
         self._rewrite = reasoning.rewrite(expected.options) if reasoning.rewrite else None
         self._end_tokens = any_of(*syntax.end_tokens)
         self._tail = ""  # may be an end-of-turn token, which is dropped if nothing follows
         self._needs_grammar: Callable[[str], object] | None = None
-        self._plain_kind: TextKind = Content
         if layout and expected.opening and not expected.reasoning_off:
             prefill = layout.prefill(expected.opening)
             reading.prefilled = len(prefill)
@@ -76,16 +78,22 @@ class Parser:
     def feed(self, text: str) -> list[Parsed]:
         if not text:
             return []
-        if self._needs_grammar and not self._needs_grammar(text):
-            return [self._plain_kind(text)]
-        self._advance(self._withhold_end_token(text))
         reading = self._reading
-        self._needs_grammar = None
-        held = self._tail or reading.held_newlines or not reading.scanner.drained
-        if reading.resting and not held and not self._rewrite:
-            self._plain_kind, markers = reading.resting
-            self._needs_grammar = _finder(markers.first_characters, self._end_tokens.first_characters)
-        return self._drain()
+        if self._needs_grammar and not self._needs_grammar(text):
+            if reading.resting:
+                return [reading.resting(text)]
+            reading.scanner.pass_by(text, self._sink)
+        else:
+            self._advance(self._withhold_end_token(text))
+            self._needs_grammar, seeking = None, reading.scanner.seeking
+            if (
+                seeking
+                and not (self._tail or reading.held_newlines or self._rewrite)
+                and reading.scanner.drained
+            ):
+                markers, self._sink = seeking
+                self._needs_grammar = _finder(markers.first_characters, self._end_tokens.first_characters)
+        return self._drain() if reading.events else []
 
     def finish(self, *, cut: bool = False) -> list[Parsed]:
         """End the output. `cut` says that the length limit ended it."""

@@ -6,13 +6,13 @@ from gateway.events import Content, Reasoning
 from gateway.parsing.calls import read_calls
 from gateway.parsing.format import Start, ToolFormat
 from gateway.parsing.grammars.json_calls import ForcedJson
-from gateway.parsing.markers import any_of
+from gateway.parsing.markers import Markers, any_of
 from gateway.parsing.reading import Reading
 from gateway.parsing.scanner import Steps
 
 _NEWLINES = re.compile(r"\n*")
 _FORCED_JSON = ToolFormat(ForcedJson(), bare=("{", "[␣{"), runs_on=True)
-_JSON_STARTS = any_of('{␣"', "{␣}", "[␣{")
+_JSON_STARTS = ('{␣"', "{␣}", "[␣{")
 _NAME = re.compile(r"[\w.:-]*")
 
 
@@ -55,13 +55,17 @@ class MarkedTurn:
         if marker:
             yield from self._cross(marker)
             return marker in self._format.openers
-        # A plain schema that forces a call leaves no room for reasoning, whatever the prompt says.
-        is_json = self._reading.expected.forced and (yield from self._scanner.peek(_JSON_STARTS))
-        if self._reading.start is Start.INSIDE and not is_json:
+        # A constraint that forces a call may leave out the reasoning, whatever the prompt says.
+        is_call = self._reading.expected.forced and (yield from self._scanner.peek(self._call_starts()))
+        if self._reading.start is Start.INSIDE and not is_call:
             self._reading.emit(Reasoning, blank.lstrip("\n"), hold_newlines=True)
             return True
         self._reading.emit(Content, blank)
         return False
+
+    def _call_starts(self) -> Markers:
+        tools = self._tools
+        return any_of(*_JSON_STARTS, *((*tools.openers.markers, *tools.bare) if tools else ()))
 
     def _cross(self, marker: str) -> Steps[None]:
         """Consume a reasoning marker, and the newlines on both sides of it."""

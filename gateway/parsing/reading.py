@@ -56,7 +56,7 @@ class Reading:
         self.prefilled = 0  # how many of the first characters are the prompt's
         self.reasoning_ended = False
         # Set while plain text is being read, so that the engine can pass such text by the grammar.
-        self.resting: tuple[TextKind, Markers] | None = None
+        self.resting: TextKind | None = None
         self.held_newlines = 0
         self._newline_kind: TextKind = Content
 
@@ -79,7 +79,7 @@ class Reading:
         self, kind: TextKind, markers: Markers, *, hold_newlines: bool = False
     ) -> Steps[str | None]:
         """Emit text as it comes, and stop before the next marker."""
-        self.resting = kind, markers
+        self.resting = kind
         marker = yield from self.scanner.seek(
             markers, lambda text: self.emit(kind, text, hold_newlines=hold_newlines)
         )

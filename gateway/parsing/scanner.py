@@ -25,6 +25,7 @@ class Scanner:
         self.closed = False  # no more text will come
         self.ran_out = False  # the last question might have had another answer, had the text gone on
         self.matched = ""  # the marker last found, as it was written
+        self.seeking: tuple[Markers, Sink] | None = None  # while `seek` waits
         self._recording: list[str] | None = None
         self._recorded_to = 0
 
@@ -91,7 +92,16 @@ class Scanner:
             if self.closed or (match and match.lastindex):
                 self.ran_out = match is None
                 return self._found(markers, match)
+            self.seeking = markers, sink
             yield
+            self.seeking = None
+
+    def pass_by(self, text: str, sink: Sink) -> None:
+        """Do for a waiting `seek` what it would do with text in which no marker can begin."""
+        if self._recording is not None:
+            self._recording += (self.text[self._recorded_to :], text)
+            self._recorded_to = self.position
+        sink(text)
 
     def look(self, markers: Markers, skip: int = 0) -> Steps[tuple[str, str | None]]:
         """The text before the next marker, and that marker if it is near. Consumes nothing."""

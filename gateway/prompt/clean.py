@@ -112,7 +112,37 @@ class _History:
         self._unanswered: dict[str, None] = {}
 
     def clean(self, messages: list[Any]) -> list[Json]:
-        return [self._message(message, position) for position, message in enumerate(messages)]
+        cleaned = []
+        for position, message in enumerate(messages):
+            cleaned.append(self._usual(message) or self._message(message, position))
+        return cleaned
+
+    def _usual(self, message: Any) -> Json | None:
+        """A shortcut for the two shapes that fill an agent's history. None for any other."""
+        try:
+            role, content = message["role"], message["content"]
+            if role == "tool" and type(content) is str:
+                del self._unanswered[message["tool_call_id"]]
+                return message  # type: ignore[no-any-return]
+            if role != "assistant" or len(message) != 3 or not (content is None or type(content) is str):
+                return None
+            calls = message["tool_calls"]
+            ids: dict[str, None] = {}
+            for call in calls:
+                function, call_id = call["function"], call["id"]
+                is_plain = len(call) == 3 and len(function) == 2 and call["type"] == "function" and call_id
+                has_strings = type(call_id) is type(function["name"]) is type(function["arguments"]) is str
+                if not (is_plain and has_strings and type(orjson.loads(function["arguments"])) is dict):
+                    return None
+                ids[call_id] = None
+        except (LookupError, TypeError, ValueError):
+            return None
+        if not ids:
+            return None
+        self._unanswered = ids
+        if content is None:
+            self._repairs["null_content"] += 1
+        return {"role": role, "content": content or "", "tool_calls": calls}
 
     def _message(self, given: Any, position: int) -> Json:
         if not isinstance(given, dict):

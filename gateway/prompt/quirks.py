@@ -4,6 +4,7 @@ A template "takes" a shape if it neither fails nor loses or reorders the text.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from gateway.jsontext import Json
@@ -42,6 +43,10 @@ class Quirks:
     numbers_calls_per_turn: bool = False  # it writes Kimi's ids itself, from 0 in every turn
     reasoning_field: str | None = "reasoning"  # None if it reads none
     tool_faults: frozenset[str] = frozenset()  # keys of `schemas.WHAT_CANNOT_BE_PRINTED`
+
+    @cached_property
+    def takes_everything(self) -> bool:
+        return self == Quirks()
 
     def describe(self) -> list[str]:
         """What the template cannot take, and what is done about it, for a person."""

@@ -27,7 +27,6 @@ REPAIR_KINDS = frozenset(
 
 _SYSTEM_ROLES = ("system", "developer")
 _ABOUT_CALLS = ("prints_calls", "parallel_calls", "text_beside_calls", "tool_role", "stray_results")
-_TAKES_EVERYTHING = Quirks()
 
 # A result, after the place in its turn of the call that it answers, if it answers one.
 _Answer = tuple[int | None, Json]
@@ -37,7 +36,7 @@ def repair(conversation: Conversation, quirks: Quirks) -> Conversation:
     """The input is not modified; what needs no change is shared with it. Its counts are carried over."""
     repairs = conversation.repairs.copy()
     messages, tools = conversation.messages, conversation.tools
-    if quirks != _TAKES_EVERYTHING:
+    if not quirks.takes_everything:
         messages = _History(quirks, repairs).repair(messages)
     if tools and quirks.tool_faults:
         tools = adapt_tools(tools, quirks.tool_faults, repairs)

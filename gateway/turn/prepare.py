@@ -1,7 +1,7 @@
 """From a conversation to the request that the backend gets, on its chat route or as token ids."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gateway import jsontext
 from gateway.backends.chat_reader import ChatReader
@@ -86,7 +86,7 @@ def chat_call(
     if profile.inline_markers:
         conversation = inline_reasoning(conversation, *profile.inline_markers)
     conversation = repair(conversation, profile.quirks)
-    repairs = conversation.repairs.copy()
+    repairs = conversation.repairs  # `repair` has made a copy
     body = _passed_through(request, ask, repairs) | dialect.chat_fields(conversation)
     if conversation.options:
         body["chat_template_kwargs"] = conversation.options
@@ -106,9 +106,8 @@ def chat_call(
         and isinstance(conversation.messages[-1]["content"], str)
     ):
         opening = conversation.messages[-1]["content"]
-    expected = replace(
-        expected, opening=opening, reasoning_off=expected.reasoning_off or hints.splits_reasoning
-    )
+    expected.opening = opening
+    expected.reasoning_off |= hints.splits_reasoning
     backend_enforces = dialect.parses_forced_calls(parserless=hints.parserless, takes_over=bool(syntax.tools))
     constraint = _constrain(body, request, profile, expected, backend_enforces=backend_enforces)
     dialect.finish_chat(body, syntax.end_of_turn)
@@ -134,6 +133,7 @@ def encode_prompt(request: ChatRequest, ask: Ask, profile: Profile, mode: TokenM
         continue_final_message=not ask.is_retry and bool(request.continue_final_message),
         documents=request.documents,
         required_prefix=None if ask.is_retry else request.required_prefix_token_ids,
+        context_length=profile.context_length,
     )
 
 
@@ -154,7 +154,7 @@ def token_call(
     wanted = wanted_by(request, profile, prompt.ids)
     if wanted.top_logprobs is not None:
         body["logprobs"] = wanted.top_logprobs
-    expected = replace(expected, opening=prompt.opening)
+    expected.opening = prompt.opening
     constraint = _constrain(body, request, profile, expected, backend_enforces=False)
     path, reader_class = dialect.completion(body, wanted, mode.special_tokens)
     decodes_ids = dialect.strips_special_tokens and (mode.has_special_markers or wanted.raw_text)

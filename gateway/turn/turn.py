@@ -56,18 +56,15 @@ class Turn:
         self.finish_reasons: list[str] = []
         self.repairs: Counter[str] = conversation.repairs
         self.has_output = False
+        self.has_heard_all = False  # of the current backend reply
         self.backend_split_reasoning = False
         self.backend_parsed_calls = False
 
-        offered = Toolset(conversation.tools)
+        self._offered = offered = Toolset(conversation.tools)
         _check_tool_choice(request, conversation, offered)
         self._profile = profile
         self._encoder = encoder
         self._judge = Judge(policies, conversation, offered, request.model or "")
-        self._expected = Expectation.of(
-            request, offered, conversation.options, auto_tools=settings.enable_auto_tool_choice
-        )
-        self._expected.fragments = settings.stream_arguments and bool(request.stream)
         self._rules = rules = ReplyRules.of(request)
         rules.keeps_ids, rules.max_held = settings.return_token_ids, max_held
         rules.may_retry = may_retry and any(policy.has_retries for policy in policies)
@@ -90,14 +87,19 @@ class Turn:
 
     def prepare(self, ask: Ask, hints: BackendHints) -> BackendCall:
         """Changes nothing, so it may run in a thread: in token mode it renders and tokenizes."""
-        limit = self._rules.max_held
+        request, settings, limit = self.request, self._profile.settings, self._rules.max_held
+        expected = Expectation.of(
+            request, self._offered, ask.conversation.options, auto_tools=settings.enable_auto_tool_choice
+        )
+        expected.fragments = settings.stream_arguments and bool(request.stream)
         if self.token_mode:
-            return token_call(self.request, ask, self._profile, self.token_mode, self._expected, limit)
-        return chat_call(self.request, ask, self._profile, self._expected, hints, limit)
+            return token_call(request, ask, self._profile, self.token_mode, expected, limit)
+        return chat_call(request, ask, self._profile, expected, hints, limit)
 
     def begin(self, ask: Ask, call: BackendCall) -> None:
         self._ask, self._call = ask, call
         self._running, self._ending = {}, {}
+        self.has_heard_all = False
         if not ask.is_retry:
             self.repairs = call.repairs
         for position, index in enumerate(ask.choices):
@@ -107,18 +109,23 @@ class Turn:
                 self.choices[index] = self._new_choice(call.expected)
             self._running[position] = self.choices[index]
 
-    @property
-    def has_heard_all(self) -> bool:
-        return self._call.reader.done or self.error is not None
-
     def feed(self, data: bytes) -> bytes:
         """Bytes of the backend's stream in, bytes for the client out."""
-        out: list[bytes] = []
+        reader, out = self._call.reader, []
         try:
-            for piece in self._call.reader.feed(data):
+            # Nearly every read is one more token of a running choice, which needs no framing and no piece.
+            envelope = None if self._ending or len(data) > self._rules.max_held else reader.next_envelope
+            choice = self._running.get(envelope.index) if envelope else None
+            if envelope and choice and (text := envelope.only_text(data)):
+                events = choice.feed_reasoning(text) if envelope.is_reasoning else choice.feed(text)
+                return (
+                    self._encoder.write(self._ask.choices.start + envelope.index, events) if events else b""
+                )
+            for piece in reader.feed(data):
                 out.append(self._take(piece))
         except ApiError as error:
             self.error = error
+        self.has_heard_all = reader.done or self.error is not None
         return b"".join(out)
 
     def end(self, whole_body: bytes | None = None) -> bytes:

@@ -293,3 +293,10 @@ class TestStreamArguments:
         backend.say(Output(CALL[:45], "length"))
         reply = await (await serve(stream_arguments=True)).chat(tools=TOOLS)
         assert reply.said == Said(CALL[:45], None, [], "length")
+
+
+@pytest.mark.parametrize(("parser", "output"), [("hermes", CALL), ("pythonic", "[tide(port='Oban')]")])
+async def test_a_forced_call_may_come_before_any_reasoning(serve, backend, parser, output):
+    backend.say(output)
+    gateway = await serve(tool_call_parser=parser, reasoning_parser="deepseek_r1")
+    assert (await gateway.both(tools=TOOLS, tool_choice="required")).calls == [OBAN]

@@ -56,7 +56,9 @@ class Dialect:
         )
 
     def chat_fields(self, conversation: Conversation) -> Json:
-        fields: Json = {"messages": [self._message(message) for message in conversation.messages]}
+        fields: Json = {
+            "messages": [self._renamed(m) if "reasoning" in m else m for m in conversation.messages]
+        }
         if conversation.tools:
             fields["tools"] = conversation.tools
         return fields
@@ -88,9 +90,7 @@ class Dialect:
             )
         return "/v1/completions", TokenReader
 
-    def _message(self, message: Json) -> Json:
-        if "reasoning" not in message:
-            return message
+    def _renamed(self, message: Json) -> Json:
         fields = {
             name: value for name, value in message.items() if name not in ("reasoning", "reasoning_content")
         }

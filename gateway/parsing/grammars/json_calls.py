@@ -1,5 +1,6 @@
 """Calls whose arguments are JSON: inside an object that names the tool, or after a name."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ _OBJECT = any_of("{")
 _ARRAY = any_of("[")
 _QUOTE = any_of('"')
 _ARGUMENTS_STARTS = ("{", '"{')
+_USUAL_HEAD = re.compile(r'\{"name": ?"(?P<name>[\w.-]+)", ?"(?P<key>\w+)": ?(?=\{)')
 _WHOLE_CALL_STARTS = any_of('{␣"name"', '{␣"type"', '{␣"arguments"', '{␣"parameters"')
 
 
@@ -36,6 +38,27 @@ class JsonCalls:
         return (yield from self._read_call(attempt))
 
     def _read_call(self, attempt: Attempt) -> Steps[Json]:
+        arguments = self._read_at_once(attempt)
+        return (yield from self._read_members(attempt)) if arguments is None else arguments
+
+    def _read_at_once(self, attempt: Attempt) -> Json | None:
+        """A shortcut for a call in the usual form that has arrived whole. None if this is not one."""
+        scanner, text = attempt.scanner, attempt.scanner.text
+        head = _USUAL_HEAD.match(text, scanner.position)
+        usual = head and self.name_key == "name" and head["key"] in self.argument_keys
+        if not (head and usual and head["name"] in attempt.tools) or attempt.reading.expected.fragments:
+            return None
+        try:
+            arguments, end = jsontext.loads_prefix(text, head.end())
+        except ValueError:
+            return None
+        if not text.startswith("}", end):
+            return None
+        scanner.position, attempt.begun = end + 1, True
+        attempt.start(head["name"])
+        return as_arguments(arguments)
+
+    def _read_members(self, attempt: Attempt) -> Steps[Json]:
         scanner = attempt.scanner
         if not (yield from scanner.take(_OBJECT)):
             raise BrokenCallError

@@ -1,0 +1,30 @@
+import json
+
+import pytest
+
+from gateway import jsontext
+
+
+@pytest.mark.parametrize("innermost", ["[]", "{}", "[1]", '{"a": 1.5}'])
+@pytest.mark.parametrize(("opener", "closer"), [("[", "]"), ('{"a":', "}")])
+def test_the_depth_limit_is_exact(opener, closer, innermost):
+    text = opener * 127 + innermost + closer * 127
+    assert jsontext.loads(text) == json.loads(text)
+    for extra in (1, 5000):
+        with pytest.raises(jsontext.TooDeepError):
+            jsontext.loads(opener * extra + text + closer * extra)
+
+
+@pytest.mark.parametrize("number", [2**63, 2**64, -(2**63) - 1, 10**400])
+def test_integers_keep_every_digit_at_any_depth(number):
+    for value in (number, {"a": [{"b": "text", "c": number}]}):
+        assert (
+            jsontext.dumps(jsontext.loads(json.dumps(value)))
+            == json.dumps(value, separators=(",", ":")).encode()
+        )
+
+
+@pytest.mark.parametrize("text", ["NaN", "[Infinity]", "1e999"])
+def test_numbers_are_finite(text):
+    with pytest.raises(ValueError, match="finite"):
+        jsontext.loads(text)
