@@ -21,6 +21,9 @@ from gateway.prompt.tokenizer import Tokenizer
 
 __all__ = ["PREFIX_OUTCOMES", "Prompt", "PromptEncoder"]
 
+_SLICE_CHARACTERS = 2**16
+_MOST_CHARACTERS_A_TOKEN = 8  # on average, in ordinary text
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -37,6 +40,7 @@ class _Layout:
     add_generation_prompt: bool
     continue_final_message: bool
     documents: list[Json] | None
+    context_length: int | None = None
 
 
 class PromptEncoder:
@@ -90,13 +94,14 @@ class PromptEncoder:
         continue_final_message: bool = False,
         documents: list[Json] | None = None,
         required_prefix: list[int] | None = None,
+        context_length: int | None = None,
     ) -> Prompt:
         """Takes a cleaned conversation, not yet repaired. Raises ApiError (400).
 
         The prompt starts with `required_prefix`. If it would not by itself, that prefix stands for
         everything up to the end of the last assistant message.
         """
-        layout = _Layout(add_generation_prompt, continue_final_message, documents)
+        layout = _Layout(add_generation_prompt, continue_final_message, documents, context_length)
         return self._encode(conversation, layout, required_prefix)
 
     def _encode(self, conversation: Conversation, layout: _Layout, required: list[int] | None) -> Prompt:
@@ -173,7 +178,7 @@ class PromptEncoder:
 
     def _render(self, repaired: Conversation, layout: _Layout) -> str:
         try:
-            return self._template.render(
+            marked = self._template.render(
                 repaired,
                 add_generation_prompt=layout.add_generation_prompt,
                 continue_final_message=layout.continue_final_message,
@@ -182,6 +187,20 @@ class PromptEncoder:
         except TemplateError as error:
             problem = f"The chat template refused this request: {well_formed(str(error))}"
             raise bad_request(None, problem, code="template_error") from None
+        if layout.context_length:
+            self._refuse_far_too_long(marked, layout.context_length)
+        return marked
+
+    def _refuse_far_too_long(self, marked: str, context_length: int) -> None:
+        """Tokenizing takes over a hundred bytes a character, so such a text is first counted in slices."""
+        if len(marked) <= max(_MOST_CHARACTERS_A_TOKEN * context_length, _SLICE_CHARACTERS):
+            return
+        text, count = self._plain(marked), 0
+        for start in range(0, len(text), _SLICE_CHARACTERS):
+            count += len(self._tokenizer.encode(text[start : start + _SLICE_CHARACTERS]))
+            if count > 1.1 * context_length:  # each cut may add a token or two
+                problem = f"The maximum context length is {context_length} tokens; the prompt has more."
+                raise bad_request("messages", problem, "context_length_exceeded")
 
     def _plain(self, marked: str) -> str:
         return well_formed(self._markers.unmark(marked))
