@@ -125,6 +125,16 @@ class Settings(ModelSettings):
             raise ValueError("must be one exact path, such as /v1/score")
         return paths
 
+    @field_validator("api_key", "backend_api_key")
+    @classmethod
+    def _keys(cls, given: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        if not given:
+            return given
+        keys = tuple(key.strip() for key in _one_or_many(given))
+        if not all(key and key.isprintable() for key in keys):
+            raise ValueError("must be one line, and not blank")
+        return keys[0] if isinstance(given, str) else keys
+
     @field_validator("log_level", mode="before")
     @classmethod
     def _any_case(cls, level: Any) -> Any:

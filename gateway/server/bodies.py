@@ -46,11 +46,11 @@ async def _read_rest(request: web.BaseRequest, start: bytes, settings: Settings)
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     pieces, size = [start], len(start)
     async with asyncio.timeout(settings.client_timeout):
-        while piece := await request.content.readany():
+        while size <= settings.max_body_bytes and (piece := await request.content.readany()):
             pieces.append(piece)
             size += len(piece)
-            if size > settings.max_body_bytes:
-                raise _too_large(settings.max_body_bytes)
+    if size > settings.max_body_bytes:
+        raise _too_large(settings.max_body_bytes)
     return b"".join(pieces)
 
 

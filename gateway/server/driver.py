@@ -115,7 +115,7 @@ class Driver:
     async def _listen(self, reply: Reply) -> None:
         if self.stream:
             self.stream.source = reply
-        if (reply.header(b"content-type") or b"").startswith(b"text/event-stream"):
+        if (reply.header(b"content-type") or b"").lower().startswith(b"text/event-stream"):
             await reply.pump(self._on_data)
             last = self._turn.end()
         else:

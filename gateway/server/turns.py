@@ -55,6 +55,12 @@ def as_api_error(error: BaseException) -> ApiError:
     return ApiError(500, "turngate failed on this request. Its log has the place.", code="internal_error")
 
 
+def _drop_frames(error: BaseException | None) -> None:
+    """The turn keeps its error, whose frames keep the turn: the conversation would wait for the collector."""
+    while error:
+        error.__traceback__, error = None, error.__context__
+
+
 class TurnHandler:
     def __init__(
         self, services: Services, request: web.BaseRequest, api: str, headers: CIMultiDict[str]
@@ -79,7 +85,10 @@ class TurnHandler:
             record.error, record.status = as_api_error(error), 499
             raise
         except Exception as error:
-            return await self._fail(error)
+            try:
+                return await self._fail(error)
+            finally:
+                _drop_frames(error)
         finally:
             if services.settings.log_bodies:
                 self._add_bodies()
