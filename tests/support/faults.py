@@ -173,7 +173,8 @@ class Flood:
 
     PIECE = "x" * 8192
 
-    def __init__(self):
+    def __init__(self, start=""):
+        self.start = start
         self.pieces = self.stopped = 0
         self.enough = False
         self._transport = None
@@ -190,19 +191,20 @@ class Flood:
             seen.append(self.pieces)
             return self.is_blocked and seen[-5:] == [self.pieces] * 5
 
-        await eventually(stands_still, seconds=30)
+        await eventually(stands_still, seconds=15)
 
     async def __call__(self, request, body=None):
         body, self._transport = body or {}, request.transport
         response = await open_stream(request)
         try:
+            await response.write(event(body, self.start))
             while not self.enough:
                 self.pieces += 1
                 await response.write(event(body, self.PIECE))
                 await asyncio.sleep(0)
         except (asyncio.CancelledError, ConnectionError):
             self.stopped += 1
-            raise
+            raise asyncio.CancelledError from None
         await response.write(event(body, "", "stop") + DONE)
         return response
 
@@ -229,7 +231,7 @@ class Wire:
         await asyncio.get_running_loop().sock_sendall(self.socket, data)
 
     async def read(self, size=2**20):
-        async with asyncio.timeout(30):
+        async with asyncio.timeout(15):
             return await asyncio.get_running_loop().sock_recv(self.socket, size)
 
     async def until(self, marker):
