@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import re
+from pathlib import Path
 
 import pytest
 from aiohttp import web
 
+from gateway.files.tokenizer import load_tokenizer
 from tests.support.backend import DONE, Output, chunk, open_stream
 from tests.support.gateway import hermes
+from tests.support.models import write_tokenizer
 from tests.support.responses import both, events_in, final_response, outline, post, respond
 
 WEATHER = {
@@ -256,3 +260,33 @@ async def test_a_later_stage_names_the_responses_field(serve, backend):
     error = (await post(gateway, max_output_tokens=5)).error
     assert (error["param"], error["message"]) == ("max_output_tokens", "Too large.")
     assert (await gateway.chat(max_tokens=5)).error["param"] == "max_tokens"
+
+
+async def test_in_token_mode_past_reasoning_reaches_the_template(serve, backend, tmp_path):
+    folder = write_tokenizer(tmp_path / "model")
+    gateway = await serve(mode="tokens", tokenizer=folder, tool_call_parser="auto")
+    backend.say(f"Look it up.</think>{CALL}")
+    response = await both(gateway, tools=[WEATHER])
+    assert outline(response) == [("reasoning", "Look it up."), ("function_call", '{"city": "Zürich"}')]
+    assert response["usage"]["output_tokens_details"]["reasoning_tokens"] > 0
+
+    await respond(gateway, tools=[WEATHER], input=[{"role": "user", "content": "Go."}, *response["output"]])
+    prompt = load_tokenizer(folder).tokenizer.decode(backend.requests[-1]["prompt"])
+    assert "<think>Look it up.</think><tool_call>" in prompt
+
+
+async def test_a_prompt_that_is_too_long_names_the_input(serve, backend, tmp_path):
+    backend.context_length = 4
+    gateway = await serve(mode="tokens", tokenizer=write_tokenizer(tmp_path / "model"))
+    error = (await post(gateway)).error
+    assert (error["param"], error["code"]) == ("input", "context_length_exceeded")
+    assert error["message"].startswith("input: ")
+
+
+async def test_the_manuals_example(serve, backend, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "responses.md").read_text(encoding="utf-8")
+    (tmp_path / "edits.yaml").write_text(re.search("```yaml\n(.*?)```", page, re.DOTALL)[1])
+    request, shown = map(json.loads, re.findall("```json\n(.*?)```", page, re.DOTALL))
+    backend.say(hermes("files__edit", input="*** Delete File: a.txt"))
+    response = await both(await serve(policy=str(tmp_path / "edits.yaml")), **request)
+    assert response.items() >= shown.items()
