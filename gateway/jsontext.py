@@ -13,6 +13,9 @@ Json = dict[str, Any]
 MAX_DEPTH = 128
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _ORJSON_INTEGER_LIMIT = 2.0**63
+_SHORT = 8192
+_SHAPES = bytes.maketrans(b"{123456789", b"[000000000")
+_LONG_NUMBER = b"0" * 19
 
 
 class TooDeepError(ValueError):
@@ -37,7 +40,7 @@ def loads(data: str | bytes, max_depth: int = MAX_DEPTH) -> Any:
     except orjson.JSONDecodeError:
         pass
     else:
-        if not _inspect(value, max_depth):
+        if _is_harmless(data, max_depth) or not _inspect(value, max_depth):
             return value
     try:
         value = _EXACT.decode(data if isinstance(data, str) else data.decode("utf-8-sig"))
@@ -45,6 +48,14 @@ def loads(data: str | bytes, max_depth: int = MAX_DEPTH) -> Any:
         raise TooDeepError(f"JSON is nested more than {max_depth} deep") from None
     _inspect(value, max_depth)
     return value
+
+
+def _is_harmless(data: str | bytes, max_depth: int) -> bool:
+    """Whether a short text has too few brackets to be too deep, and too few digits to have been rounded."""
+    if len(data) > _SHORT:
+        return False
+    shapes = (data.encode() if isinstance(data, str) else data).translate(_SHAPES)
+    return shapes.count(b"[") <= max_depth and _LONG_NUMBER not in shapes
 
 
 def _inspect(value: Any, max_depth: int) -> bool:
@@ -77,7 +88,8 @@ def loads_prefix(text: str, start: int) -> tuple[Any, int]:
         value, end = _EXACT.raw_decode(text, start)
     except RecursionError:
         raise TooDeepError(f"JSON is nested more than {MAX_DEPTH} deep") from None
-    _inspect(value, MAX_DEPTH)
+    if end - start > 2 * MAX_DEPTH:
+        _inspect(value, MAX_DEPTH)
     return value, end
 
 

@@ -109,7 +109,9 @@ class ChatRequest(BaseModel):
     @property
     def constrains_answer(self) -> bool:
         """Whether the client's own grammar rules from the first token, which leaves no room for reasoning."""
-        extra = self.model_extra or {}
+        extra = self.model_extra
+        if not extra:
+            return self.wants_json_answer
         structured = extra.get("structured_outputs")
         if isinstance(structured, dict) and any(structured.get(name) for name in _STRUCTURED_OUTPUTS):
             return True

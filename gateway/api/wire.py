@@ -50,8 +50,8 @@ class Wrapper:
         return self._inner.keepalive()
 
 
-# Takes the decoded JSON body. Raises a 400 that names the field.
-Decode = Callable[[Any], tuple[ChatRequest, Encoder]]
+# Takes the decoded JSON body, and the most that the encoder may hold. Raises a 400 that names the field.
+Decode = Callable[[Any, int], tuple[ChatRequest, Encoder]]
 
 
 def event(payload: bytes) -> bytes:

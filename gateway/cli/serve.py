@@ -1,3 +1,8 @@
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import click
 
 from gateway.cli.options import ALL_SETTINGS, with_settings
@@ -12,8 +17,31 @@ def command(settings: Settings) -> None:
     Each flag is also a key of the --config file (with underscores) and, ports aside, a TURNGATE_* variable.
     A flag beats a variable, which beats the file.
     """
-    import uvloop
+    with _without_unused_imports():
+        import uvloop
 
-    from gateway.server.app import serve
+        from gateway.server.app import serve
 
     uvloop.run(serve(settings))
+
+
+@contextmanager
+def _without_unused_imports() -> Iterator[None]:
+    """On import, structlog loads rich if it is installed, and aiohttp reads every CA certificate twice for
+    its client. The server uses neither, and they would take a quarter of its start-up time."""
+    nowhere = {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": os.devnull}
+    before = {name: os.environ.get(name) for name in nowhere}
+    hides_rich = "rich" not in sys.modules
+    os.environ.update(nowhere)
+    if hides_rich:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if hides_rich:
+            del sys.modules["rich"]
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -31,6 +31,7 @@ from gateway.request import ChatRequest
 
 MAX_HELD = 16 * 2**20
 NORMAL_ENDS = frozenset({"stop", "tool_calls", "function_call"})
+_NO_RETRIES: Counter[tuple[str, str]] = Counter()  # never written to
 _LENGTH_ENDS = frozenset({"length", "repetition"})
 
 
@@ -74,7 +75,7 @@ class Choice:
         self._text = TextGate(judge, include_reasoning=rules.include_reasoning, holds_content=holds_content)
         shape = syntax.tools.id_shape if syntax.tools else "any"
         self._ids = CallIds(shape, rules.earlier_calls)
-        self._retries: Counter[tuple[str, str]] = Counter()
+        self._retries = Counter() if rules.may_retry else _NO_RETRIES
         self._needs_parser = bool(syntax.end_tokens or syntax.tools or syntax.reasoning or expected.forced)
         self.begin(expected)
 

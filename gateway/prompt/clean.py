@@ -52,7 +52,7 @@ class Conversation:
 
 def clean(request: ChatRequest, default_options: Mapping[str, Any] | None = None) -> Conversation:
     """Raises a 400 for what no repair can make sense of."""
-    repairs = request.edge_repairs.copy()
+    repairs: Counter[str] = Counter(vars(request).get("edge_repairs"))  # most requests never make one
     messages = _History(repairs).clean(request.messages)
     tools = clean_tools(request.tools, repairs)
     options = {**(default_options or {}), **template_options(request, repairs)}

@@ -34,10 +34,10 @@ _Answer = tuple[int | None, Json]
 
 def repair(conversation: Conversation, quirks: Quirks) -> Conversation:
     """The input is not modified; what needs no change is shared with it. Its counts are carried over."""
-    repairs = conversation.repairs.copy()
-    messages, tools = conversation.messages, conversation.tools
-    if not quirks.takes_everything:
-        messages = _History(quirks, repairs).repair(messages)
+    if quirks.takes_everything:
+        return conversation
+    repairs, tools = conversation.repairs.copy(), conversation.tools
+    messages = _History(quirks, repairs).repair(conversation.messages)
     if tools and quirks.tool_faults:
         tools = adapt_tools(tools, quirks.tool_faults, repairs)
     if tools and not quirks.prints_tools:

@@ -25,6 +25,7 @@ from gateway.telemetry.logs import configure_logging, log
 from gateway.telemetry.metrics import Metrics
 
 _LAG_PROBE_SECONDS = 0.5
+_YOUNG_OBJECTS = 10_000  # at Python's 700, every long conversation sets off collections that free nothing
 
 
 @asynccontextmanager
@@ -43,6 +44,7 @@ async def serve(settings: Settings) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
         gc.freeze()  # what start-up has loaded stays for good, and would slow every full collection
+        gc.set_threshold(_YOUNG_OBJECTS)
         await signals.get()
         log.info("draining", in_flight=len(services.admission))
         waits = [
@@ -111,6 +113,8 @@ def _with_embedded_model(settings: Settings, model: str, stack: AsyncExitStack) 
         "backend_api_key": server.api_key,
         "tokenizer": settings.tokenizer or server.tokenizer,
     }
+    if settings.tool_call_parser == "auto":
+        update["tool_call_parser"] = server.tool_call_parser
     return settings.model_copy(update=update)
 
 

@@ -13,7 +13,7 @@ from multidict import CIMultiDict
 from gateway import jsontext
 from gateway.config import Settings
 from gateway.errors import ApiError, bad_request
-from gateway.server.stream import open_response
+from gateway.server.stream import SmallReply, open_response
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _FITS_SOCKET_BUFFER = 2**15
@@ -116,7 +116,11 @@ def error_response(error: ApiError, headers: CIMultiDict[str]) -> web.Response:
 
 async def send_whole(request: web.BaseRequest, body: bytes, headers: CIMultiDict[str]) -> web.StreamResponse:
     if len(body) <= _FITS_SOCKET_BUFFER:
-        return json_response(200, body, headers)
+        return (
+            SmallReply(body, headers)
+            if SmallReply.suits(request, headers)
+            else json_response(200, body, headers)
+        )
     # Sent while the request has its slot, and not as a `Response`, which an idle connection would keep.
     headers["Content-Type"] = "application/json"
     response = await open_response(request, 200, headers, len(body))

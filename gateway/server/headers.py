@@ -19,7 +19,7 @@ _NOT_FORWARDED = (
 )
 _NOT_RELAYED = _HOP_BY_HOP | {b"content-length", b"date", b"server", b"x-request-id"}
 _NOT_RETURNED = _NOT_RELAYED | _OF_THE_BODY | {b"content-type"}
-_CREDENTIALS = frozenset({b"authorization", b"x-api-key", b"api-key"})
+_NOT_FORWARDED_WITH_KEYS = _NOT_FORWARDED | {b"authorization", b"x-api-key", b"api-key"}
 
 _REQUEST_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
@@ -42,19 +42,25 @@ def bearer(key: str | None) -> Headers:
 
 def for_backend(request: web.BaseRequest, request_id: str, credentials: Headers | None) -> Headers:
     """`credentials` replace the client's; with None, the client's pass."""
-    given = [(name.lower(), value) for name, value in request.raw_headers]
-    dropped = _dropped(given, _NOT_FORWARDED if credentials is None else _NOT_FORWARDED | _CREDENTIALS)
-    kept = [header for header in given if header[0] not in dropped]
+    dropped = _NOT_FORWARDED if credentials is None else _NOT_FORWARDED_WITH_KEYS
+    if "connection" in request.headers:
+        dropped = _with_named(
+            dropped, ",".join(request.headers.getall("connection")).encode(errors="replace")
+        )
+    kept = [(lower, value) for name, value in request.raw_headers if (lower := name.lower()) not in dropped]
     return [*kept, *(credentials or ()), (b"x-request-id", request_id.encode())]
 
 
 def add_from_backend(given: Headers, headers: CIMultiDict[str], *, same_body: bool = False) -> None:
-    dropped = _dropped(given, _NOT_RELAYED if same_body else _NOT_RETURNED)
+    dropped = _NOT_RELAYED if same_body else _NOT_RETURNED
+    for name, value in given:
+        if name == b"connection":
+            dropped = _with_named(dropped, value)
     for name, value in given:
         if name not in dropped and not name.startswith(b"access-control-"):
             headers.add(name.decode(), value.decode(errors="replace"))
 
 
-def _dropped(given: Headers, always: frozenset[bytes]) -> frozenset[bytes]:
-    named = [value for name, value in given if name == b"connection"]
-    return always | {word.strip().lower() for word in b",".join(named).split(b",")} if named else always
+def _with_named(dropped: frozenset[bytes], connection: bytes) -> frozenset[bytes]:
+    """The headers that `Connection` names are hop-by-hop too."""
+    return dropped | {word.strip().lower() for word in connection.split(b",")}

@@ -20,6 +20,7 @@ CLIENT_STALLED = "client_stalled"  # what a handler is cancelled with when its c
 # Longer than any load balancer's, so that it is never our side that closes a connection about to be reused.
 IDLE_CONNECTION_SECONDS = 620
 _BACKLOG = 4096
+_READ_BUFFER_BYTES = 2**19  # an agent's request arrives without pausing the socket
 _MAX_UNSENT_IN_KERNEL = 2**17
 _LOOKS_PER_TIMEOUT = 10
 _FLUSH_POLL_SECONDS = 0.05
@@ -43,6 +44,7 @@ class _Connection(web.RequestHandler):
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,
+            read_bufsize=_READ_BUFFER_BYTES,
             keepalive_timeout=IDLE_CONNECTION_SECONDS,
             lingering_time=min(client_timeout, 10),
         )

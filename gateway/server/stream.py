@@ -1,11 +1,14 @@
 """The client's side of a stream: its head, keep-alives and back-pressure.
 
 Tokens are written straight to the transport, with the chunk framing done here, because aiohttp's writer
-can only be awaited. This is the one module that relies on how aiohttp frames a response.
+can only be awaited. This module and `listener` are the only ones that rely on how aiohttp works inside.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
+from email.utils import formatdate
+from functools import lru_cache
 
 from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
@@ -15,6 +18,9 @@ from gateway.config import Settings
 from gateway.errors import ApiError
 
 _MAX_UNSENT_BYTES = 2**16  # the transport's own high-water mark
+_SMALL_REPLY = (
+    b"HTTP/1.1 200 OK\r\nDate: %s\r\n%sContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
+)
 
 
 def backend_silent(seconds: float) -> ApiError:
@@ -31,6 +37,40 @@ async def open_response(
         response.force_close()  # only that ends the body, but aiohttp would honour a wish for keep-alive
     await response.prepare(request)
     return response
+
+
+class SmallReply(web.StreamResponse):
+    """A 200 with a short JSON body, on a connection that stays open. aiohttp's own is slow to build."""
+
+    def __init__(self, body: bytes, headers: CIMultiDict[str]) -> None:
+        # No `super().__init__`: aiohttp asks a handler's response only for what is defined here.
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()]).encode()
+        self._data = _SMALL_REPLY % (_date(int(time.time())), lines, len(body), body)
+
+    @staticmethod
+    def suits(request: web.BaseRequest, headers: CIMultiDict[str]) -> bool:
+        return request.version == HttpVersion11 and request.keep_alive and "Connection" not in headers
+
+    @property
+    def keep_alive(self) -> bool:
+        return True
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        transport = request.transport
+        if transport is None or transport.is_closing():
+            raise ConnectionResetError
+        transport.write(self._data)
+        self._data = b""
+        if transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:  # requests in a pipeline, and no reader
+            await request.writer.drain()
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+@lru_cache(maxsize=1)
+def _date(now: int) -> bytes:
+    return formatdate(now, usegmt=True).encode()
 
 
 class ClientStream:

@@ -99,7 +99,7 @@ class TurnHandler:
         body = await read_json(self._request, settings)
         if settings.log_bodies:
             record.details["request_body"] = body
-        chat_request, encoder = decode(body)
+        chat_request, encoder = decode(body, settings.max_held_bytes)
         if isinstance(chat_request.tools, list) and len(chat_request.tools) > settings.max_tools:
             raise bad_request(
                 "tools", f"more than {settings.max_tools} tools (--max-tools)", "too_many_tools"

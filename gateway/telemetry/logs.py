@@ -2,7 +2,9 @@
 
 import logging
 import sys
+import time
 import traceback
+from functools import lru_cache
 from typing import Any
 
 import structlog
@@ -25,18 +27,31 @@ log = _Log()
 
 
 def configure_logging(level: str, log_format: str) -> None:
-    processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso")]
-    sink: Any
+    processors: list[Any] = [_json_line]
+    sink: Any = structlog.BytesLogger(sys.stderr.buffer)
     if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
-        # Quoted, so that a client's string cannot forge a line or steer the terminal.
-        processors.append(structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True))
+        processors = [
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            # Quoted, so that a client's string cannot forge a line or steer the terminal.
+            structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True),
+        ]
         sink = structlog.PrintLogger(sys.stderr)
-    else:
-        processors.append(lambda _logger, _method, fields: jsontext.dumps(fields))
-        sink = structlog.BytesLogger(sys.stderr.buffer)
     log.use(structlog.wrap_logger(sink, processors, structlog.make_filtering_bound_logger(level)).bind())
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
     logging.captureWarnings(True)
+
+
+def _json_line(_logger: object, level: str, fields: Json) -> bytes:
+    """One processor in place of three, since every request pays for it."""
+    now = time.time()
+    fields["level"], fields["timestamp"] = level, f"{_whole_seconds(int(now))}.{int(now % 1 * 1e6):06}Z"
+    return jsontext.dumps(fields)
+
+
+@lru_cache(maxsize=1)
+def _whole_seconds(now: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now))
 
 
 def describe_exception(error: BaseException | None) -> Json:

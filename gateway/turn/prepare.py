@@ -26,6 +26,7 @@ _PROMPT_OVERRIDES = frozenset(
 )
 # turngate sends its own version of these, or applies them itself.
 _REBUILT = frozenset({"messages", "tools", "chat_template_kwargs", "include_reasoning", "stream_options"})
+_NOT_PASSED = _PROMPT_OVERRIDES | _REBUILT
 _CHAT_ONLY = frozenset(
     {"tool_choice", "parallel_tool_calls", "reasoning_effort", "max_completion_tokens", "documents", "echo"}
     | {"add_generation_prompt", "continue_final_message", "logprobs", "top_logprobs", "suffix"}
@@ -86,8 +87,8 @@ def chat_call(
     if profile.inline_markers:
         conversation = inline_reasoning(conversation, *profile.inline_markers)
     conversation = repair(conversation, profile.quirks)
-    repairs = conversation.repairs  # `repair` has made a copy
-    body = _passed_through(request, ask, repairs) | dialect.chat_fields(conversation)
+    body, repairs = _passed_through(request, ask, conversation.repairs)
+    body |= dialect.chat_fields(conversation)
     if conversation.options:
         body["chat_template_kwargs"] = conversation.options
     if not conversation.tools:
@@ -141,8 +142,7 @@ def token_call(
     request: ChatRequest, ask: Ask, profile: Profile, mode: TokenMode, expected: Expectation, max_event: int
 ) -> BackendCall:
     dialect, prompt = profile.dialect, encode_prompt(request, ask, profile, mode)
-    repairs = prompt.repairs.copy()
-    fields = _passed_through(request, ask, repairs, allowed="required_prefix_token_ids")
+    fields, repairs = _passed_through(request, ask, prompt.repairs, allowed="required_prefix_token_ids")
     # Megatron fails on a null.
     body = present({name: value for name, value in fields.items() if name not in _CHAT_ONLY})
     body |= {
@@ -169,17 +169,17 @@ def _parses(profile: Profile) -> bool:
     return bool(profile.syntax.tools or profile.syntax.reasoning)
 
 
-def _passed_through(request: ChatRequest, ask: Ask, repairs: Counter[str], allowed: str = "") -> Json:
-    body = {}
-    for name, value in request.given().items():
-        if name in _PROMPT_OVERRIDES:
-            if name != allowed and value is not None:
-                repairs["prompt_override"] += 1
-        elif name not in _REBUILT:
-            body[name] = value
+def _passed_through(
+    request: ChatRequest, ask: Ask, repairs: Counter[str], allowed: str = ""
+) -> tuple[Json, Counter[str]]:
+    """The client's fields that go on, and `repairs` with those that may not."""
+    body, overrides = request.given(), 0
+    for name in _NOT_PASSED.intersection(body):
+        value = body.pop(name)
+        overrides += name in _PROMPT_OVERRIDES and name != allowed and value is not None
     transfer = body.get("kv_transfer_params")
     if isinstance(transfer, dict) and "prompt_token_ids" in transfer:
-        repairs["prompt_override"] += 1
+        overrides += 1
         body["kv_transfer_params"] = {
             name: value for name, value in transfer.items() if name != "prompt_token_ids"
         }
@@ -190,7 +190,7 @@ def _passed_through(request: ChatRequest, ask: Ask, repairs: Counter[str], allow
     if ask.is_retry:
         body.pop("continue_final_message", None)
         body.pop("add_generation_prompt", None)
-    return body
+    return body, repairs + Counter(prompt_override=overrides) if overrides else repairs
 
 
 def _constrain(

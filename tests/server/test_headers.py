@@ -83,7 +83,7 @@ async def test_to_the_client(serve, backend, path, stream):
     )
     _, got = await crossing(await serve(), backend, path, stream, returned, x_request_id="mine")
     assert (got["x-load"], got["x-request-id"]) == ("3", "mine")
-    assert got["server"] != "uvicorn"
+    assert got.get("server") != "uvicorn"
     assert not {"x-hop", "keep-alive", "proxy-authenticate", "access-control-allow-origin"} & got.keys()
 
 

@@ -261,7 +261,7 @@ async def test_with_no_parser_chunks_pass_as_they_are(serve, backend):
 
 
 class TestStreamArguments:
-    XML = '<tool_call>\n<function=tide>\n<parameter=port>\nPort "Ellen"\n\n</parameter>\n<parameter=days>\n[1]\n'
+    XML = '<function=tide>\n<parameter=port>\nPort "Ellen"\n\n</parameter>\n<parameter=days>\n[1]\n'
 
     @pytest.mark.parametrize(
         ("parser", "output"),

@@ -10,7 +10,8 @@ from gateway.errors import bad_request
 from gateway.request import ChatRequest
 
 
-def decode(body: Any) -> tuple[ChatRequest, Encoder]:
+def decode(body: Any, max_held: int = 0) -> tuple[ChatRequest, Encoder]:
+    """A chat stream holds nothing, so `max_held` does not apply."""
     request = ChatRequest.read(body)
     if not request.messages:
         raise bad_request("messages", "must be a list of at least one message")

@@ -160,7 +160,7 @@ class ResponseWhole:
         return 0
 
     def _too_long(self) -> ApiError:
-        message = f"The reply is longer than the {self._max_held} bytes that a response may hold."
+        message = f"The reply is longer than the {self._max_held} bytes that it may be (--max-held-bytes)."
         return ApiError(502, message, code="held_limit_exceeded")
 
     def _response(self, status: str, items: list[Item]) -> Json:

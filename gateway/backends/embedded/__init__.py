@@ -50,5 +50,5 @@ def _require_extra() -> None:
     if missing:
         raise SetupError(
             f"Running a model here needs the extra 'local' (missing: {', '.join(missing)}). "
-            "Install it with: pip install 'turngate[local]'"
+            "In a clone of turngate, run: pip install '.[local]'"
         )

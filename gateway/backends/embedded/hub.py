@@ -36,7 +36,9 @@ def download_weights(repo: str, snapshot: Path, files: Iterable[str], progress: 
 def _bar_class(what: str, progress: bool | None) -> Any:
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | bar_options(progress) | {"desc": f"Downloading {what}"})
+            options |= bar_options(progress)
+            options["desc"] = f"Downloading {what}"
+            super().__init__(*args, **options)
 
     return Bar
 

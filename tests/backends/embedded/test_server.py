@@ -125,7 +125,7 @@ def test_the_package_is_light_and_names_the_missing_extra():
         "embedded_server('a/b').__enter__()"
     )
     assert "SetupError" in result.stderr
-    assert "pip install 'turngate[local]'" in result.stderr
+    assert "pip install '.[local]'" in result.stderr
 
 
 class EmptyHub(BaseHTTPRequestHandler):
