@@ -12,7 +12,7 @@ import pytest
 
 from gateway.cli import main
 from gateway.config.load import load_settings
-from gateway.prompt.encode import PREFIX_OUTCOMES
+from gateway.prompt.tokens.encode import PREFIX_OUTCOMES
 from tests.support import settings_table
 from tests.support.gateway import hermes, tool
 

@@ -5,7 +5,7 @@ import click
 from gateway.cli.offline import Offline
 from gateway.cli.options import ALL_SETTINGS, with_settings
 from gateway.config import Settings
-from gateway.guard.policy import Policy
+from gateway.guard.rules.policy import Policy
 from gateway.jsontext import Json
 from gateway.parsing.format import Start
 from gateway.parsing.reading import Expectation

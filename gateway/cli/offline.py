@@ -7,7 +7,7 @@ from gateway.backends.dialects.generic import ServedModel
 from gateway.config import Settings
 from gateway.files.model import load_model_files
 from gateway.files.policies import load_policy
-from gateway.guard.policy import Policy
+from gateway.guard.rules.policy import Policy
 from gateway.parsing.choose import is_gpt_oss
 from gateway.profile import Profile, check_parsers, resolve_profile
 from gateway.profile.conflicts import check_conflicts

@@ -12,8 +12,8 @@ from gateway.config import Settings
 from gateway.errors import SetupError
 from gateway.profile import Profile
 from gateway.prompt.clean import Conversation, clean
-from gateway.prompt.inline import inline_reasoning
-from gateway.prompt.repair import repair
+from gateway.prompt.repairs.inline import inline_reasoning
+from gateway.prompt.repairs.repair import repair
 from gateway.prompt.template import TemplateError
 from gateway.request import ChatRequest
 from gateway.turn.prepare import Ask, encode_prompt

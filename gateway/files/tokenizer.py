@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.errors import SetupError
 from gateway.jsontext import Json
-from gateway.prompt.tokenizer import AddedToken, Tokenizer
+from gateway.prompt.tokens.tokenizer import AddedToken, Tokenizer
 
 _TEMPLATE_FILES = ("additional_chat_templates/tool_use.jinja", "chat_template.jinja")
 _FILES = (

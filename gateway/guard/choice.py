@@ -22,7 +22,7 @@ from gateway.events import (
 from gateway.guard.call_ids import CallIds
 from gateway.guard.calls import BackendCalls
 from gateway.guard.fragments import LiveArguments
-from gateway.guard.judge import Decision, Judge, Proposed, Verdict
+from gateway.guard.rules.judge import Decision, Judge, Proposed, Verdict
 from gateway.guard.text import TextGate
 from gateway.jsontext import Json
 from gateway.parsing.engine import Parser, Syntax

@@ -1,7 +1,7 @@
 """The way of one choice's reasoning and content to the client: what waits, and what is masked."""
 
 from gateway.events import Content, Reasoning, Released
-from gateway.guard.judge import Decision, Judge
+from gateway.guard.rules.judge import Decision, Judge
 from gateway.parsing.reading import TextKind
 
 

@@ -10,7 +10,7 @@ from gateway.jsontext import Json
 from gateway.library.parser import Parser, response_template
 from gateway.library.tokens import MinimalTokenizer
 from gateway.parsing.choose import HARMONY_NAMES, advice, canonical_names, choose_syntax, is_gpt_oss
-from gateway.prompt.constraint import StrictLevel
+from gateway.prompt.forcing.constraint import StrictLevel
 
 
 def get_parser(

@@ -2,7 +2,7 @@
 
 from gateway.errors import ApiError
 from gateway.guard.choice import Choice, ReplyRules
-from gateway.guard.judge import Judge
+from gateway.guard.rules.judge import Judge
 from gateway.jsontext import Json
 from gateway.parsing.engine import Syntax
 from gateway.parsing.reading import Expectation

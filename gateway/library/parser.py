@@ -21,7 +21,7 @@ from gateway.parsing.markers import spelled
 from gateway.parsing.reading import Expectation
 from gateway.parsing.rewrites import ReasoningAsContent
 from gateway.prompt.clean import clean_tools, template_options
-from gateway.prompt.constraint import StrictLevel, constrain
+from gateway.prompt.forcing.constraint import StrictLevel, constrain
 from gateway.request import ChatRequest
 from gateway.toolset import Toolset
 

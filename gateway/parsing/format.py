@@ -1,4 +1,4 @@
-"""What a format is made of. The formats themselves are data, in `tool_formats` and `reasoning_formats`.
+"""What a format is made of. The formats themselves are data, in `formats`.
 
 Where a field lists several markers, the first is the one that the model was trained to write.
 """

@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 from gateway.errors import SetupError, did_you_mean
 from gateway.parsing.format import ReasoningFormat, ToolFormat
-from gateway.parsing.reasoning_formats import REASONING_ALIASES, REASONING_FORMATS
-from gateway.parsing.tool_formats import TOOL_ALIASES, TOOL_FORMATS
+from gateway.parsing.formats.reasoning import REASONING_ALIASES, REASONING_FORMATS
+from gateway.parsing.formats.tools import TOOL_ALIASES, TOOL_FORMATS
 
 FROM_TOKENIZER = "hf"  # has no format of its own: the tokenizer's response template describes one
 Format = TypeVar("Format", ToolFormat, ReasoningFormat)

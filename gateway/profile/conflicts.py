@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gateway.config import ModelSettings
 from gateway.errors import SetupError
-from gateway.guard.policy import Policy
+from gateway.guard.rules.policy import Policy
 
 
 def check_conflicts(users: Sequence[ModelSettings], policy: Policy) -> None:

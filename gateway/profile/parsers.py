@@ -9,7 +9,7 @@ from gateway.parsing.choose import HARMONY_NAMES, canonical_names, choose_syntax
 from gateway.parsing.engine import Syntax
 from gateway.parsing.markers import spelled
 from gateway.parsing.registry import FROM_TOKENIZER, REASONING_PARSERS, TOOL_PARSERS
-from gateway.prompt.detect import Detection
+from gateway.prompt.detection.detect import Detection
 
 AUTO, NONE = "auto", "none"
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from gateway.backends.dialects import Dialect
 from gateway.config import ModelSettings
 from gateway.parsing.engine import Syntax
-from gateway.prompt.detect import Detection
-from gateway.prompt.encode import PromptEncoder
-from gateway.prompt.opening_cache import Openings
-from gateway.prompt.quirks import Quirks
+from gateway.prompt.detection.detect import Detection
+from gateway.prompt.detection.openings import Openings
+from gateway.prompt.repairs.quirks import Quirks
 from gateway.prompt.template import ChatTemplate
-from gateway.prompt.tokenizer import Tokenizer
+from gateway.prompt.tokens.encode import PromptEncoder
+from gateway.prompt.tokens.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from gateway.parsing.markers import spelled
 from gateway.parsing.registry import FROM_TOKENIZER
 from gateway.profile.parsers import AUTO, choose_parsers, markers_of, named_parsers
 from gateway.profile.profile import Profile, TokenMode
-from gateway.prompt.detect import detect
-from gateway.prompt.encode import PromptEncoder
-from gateway.prompt.opening_cache import Openings
-from gateway.prompt.quirks import Quirks, probe_quirks
+from gateway.prompt.detection.detect import detect
+from gateway.prompt.detection.openings import Openings
+from gateway.prompt.repairs.quirks import Quirks, probe_quirks
 from gateway.prompt.template import ChatTemplate
+from gateway.prompt.tokens.encode import PromptEncoder
 
 _USUAL_MARKERS = ("<think>", "</think>")
 _SPARE_TOKEN = re.compile(r"reserved|unused|SPECIAL_\d|placeholder")

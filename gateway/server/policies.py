@@ -6,7 +6,7 @@ from functools import partial
 from gateway.config import ModelSettings, Settings
 from gateway.errors import SetupError
 from gateway.files.policies import PolicyFile
-from gateway.guard.policy import Policy
+from gateway.guard.rules.policy import Policy
 from gateway.profile.conflicts import check_conflicts
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Metrics

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from gateway.errors import ApiError
-from gateway.guard.policy import Decision
+from gateway.guard.rules.policy import Decision
 from gateway.jsontext import Json
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Metrics

@@ -4,19 +4,19 @@ from collections import Counter
 from dataclasses import dataclass
 
 from gateway import jsontext
-from gateway.backends.chat_reader import ChatReader
-from gateway.backends.reader import ReplyReader, present
-from gateway.backends.token_reader import Wanted
+from gateway.backends.replies.chat import ChatReader
+from gateway.backends.replies.reader import ReplyReader, present
+from gateway.backends.replies.tokens import Wanted
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 from gateway.parsing.reading import Expectation
 from gateway.profile import Profile
 from gateway.profile.profile import TokenMode
 from gateway.prompt.clean import Conversation
-from gateway.prompt.constraint import constrain
-from gateway.prompt.encode import Prompt
-from gateway.prompt.inline import inline_reasoning
-from gateway.prompt.repair import repair
+from gateway.prompt.forcing.constraint import constrain
+from gateway.prompt.repairs.inline import inline_reasoning
+from gateway.prompt.repairs.repair import repair
+from gateway.prompt.tokens.encode import Prompt
 from gateway.request import ChatRequest
 
 # With one of these a client could show the model a prompt that policy has not seen.

@@ -14,12 +14,12 @@ from dataclasses import replace
 
 from gateway.api.wire import Encoder
 from gateway.backends.faults import BackendError, backend_fault
-from gateway.backends.reader import Piece
+from gateway.backends.replies.reader import Piece
 from gateway.errors import ApiError, bad_request
 from gateway.events import Extra, Released
 from gateway.guard.choice import MAX_HELD, NORMAL_ENDS, Choice, ReplyRules
-from gateway.guard.judge import Judge
-from gateway.guard.policy import Policy
+from gateway.guard.rules.judge import Judge
+from gateway.guard.rules.policy import Policy
 from gateway.jsontext import Json
 from gateway.parsing.reading import Expectation
 from gateway.profile import Profile

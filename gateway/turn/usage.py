@@ -3,7 +3,7 @@
 import re
 
 from gateway.jsontext import Json
-from gateway.prompt.tokenizer import Tokenizer
+from gateway.prompt.tokens.tokenizer import Tokenizer
 
 _BLOCK = 4096  # characters
 # Tokenizers split before a single space between words, so counts on both sides of one add up.

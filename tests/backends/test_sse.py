@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.backends.chat_reader import ChatReader
-from gateway.backends.envelope import Envelope
-from gateway.backends.sse import EventFramer, payload_of
-from gateway.backends.token_reader import TokenReader, Wanted
+from gateway.backends.replies.chat import ChatReader
+from gateway.backends.replies.envelope import Envelope
+from gateway.backends.replies.sse import EventFramer, payload_of
+from gateway.backends.replies.tokens import TokenReader, Wanted
 from gateway.errors import ApiError
 from tests.support.prompts import make_tokenizer
 

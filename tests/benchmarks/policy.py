@@ -9,7 +9,7 @@ import time
 from collections import Counter
 
 from gateway.files.policies import load_policy
-from gateway.guard.judge import Judge, Proposed
+from gateway.guard.rules.judge import Judge, Proposed
 from gateway.prompt.clean import clean
 from gateway.request import ChatRequest
 from gateway.toolset import Toolset

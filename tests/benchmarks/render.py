@@ -17,10 +17,10 @@ from pathlib import Path
 from transformers import PreTrainedTokenizerFast
 
 from gateway.files.tokenizer import load_tokenizer
-from gateway.prompt.encode import PromptEncoder
-from gateway.prompt.quirks import probe_quirks
-from gateway.prompt.repair import repair
+from gateway.prompt.repairs.quirks import probe_quirks
+from gateway.prompt.repairs.repair import repair
 from gateway.prompt.template import ChatTemplate
+from gateway.prompt.tokens.encode import PromptEncoder
 from tests.support.prompts import MARKER, assistant, call, conversation, result, system, tool, user
 from tests.support.templates import CHATML
 

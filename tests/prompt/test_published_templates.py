@@ -15,11 +15,11 @@ from hypothesis import HealthCheck, given, settings
 
 from gateway.files.tokenizer import load_tokenizer
 from gateway.prompt.clean import clean
-from gateway.prompt.encode import PromptEncoder
-from gateway.prompt.quirks import Quirks, probe_quirks
-from gateway.prompt.repair import REPAIR_KINDS, repair
+from gateway.prompt.repairs.quirks import Quirks, probe_quirks
+from gateway.prompt.repairs.repair import REPAIR_KINDS, repair
 from gateway.prompt.template import ECHOED_FIELDS, ChatTemplate
-from gateway.prompt.tokenizer import Tokenizer
+from gateway.prompt.tokens.encode import PromptEncoder
+from gateway.prompt.tokens.tokenizer import Tokenizer
 from gateway.request import ChatRequest
 from tests.support.histories import histories, tool_lists
 from tests.support.prompts import (

@@ -13,7 +13,7 @@ HELLO = conversation(user("Hello"))
 
 
 def test_importing_loads_no_template_or_tokenizer_library():
-    code = "import sys, gateway.prompt.encode; sys.exit(bool({'jinja2', 'tokenizers'} & set(sys.modules)))"
+    code = "import sys, gateway.prompt.tokens.encode; sys.exit(bool({'jinja2', 'tokenizers'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

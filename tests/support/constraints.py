@@ -7,7 +7,7 @@ from gateway.parsing.choose import choose_syntax
 from gateway.parsing.engine import Parser
 from gateway.parsing.reading import Expectation
 from gateway.prompt.clean import clean
-from gateway.prompt.constraint import constrain
+from gateway.prompt.forcing.constraint import constrain
 from gateway.request import ChatRequest
 from gateway.toolset import Toolset
 

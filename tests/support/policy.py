@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 
-from gateway.guard.document import build_policy
-from gateway.guard.judge import Judge, Proposed
+from gateway.guard.rules.document import build_policy
+from gateway.guard.rules.judge import Judge, Proposed
 from gateway.prompt.clean import clean
 from gateway.request import ChatRequest
 from gateway.toolset import Toolset

@@ -9,10 +9,10 @@ import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from gateway.prompt.clean import clean
-from gateway.prompt.encode import PromptEncoder
-from gateway.prompt.quirks import probe_quirks
+from gateway.prompt.repairs.quirks import probe_quirks
 from gateway.prompt.template import ChatTemplate
-from gateway.prompt.tokenizer import AddedToken, Tokenizer
+from gateway.prompt.tokens.encode import PromptEncoder
+from gateway.prompt.tokens.tokenizer import AddedToken, Tokenizer
 from gateway.request import ChatRequest
 
 NOW = datetime(2031, 2, 3, 4, 5, 6)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.metrics import MetricWrapperBase
 
-from gateway.prompt.echo import PREFIX_OUTCOMES
+from gateway.prompt.tokens.echo import PREFIX_OUTCOMES
 from gateway.telemetry.metrics import CALL_OUTCOMES, OUTCOMES, Metrics
 from gateway.telemetry.redaction import TRUNCATED, redacted
 from tests.support.backend import Output

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from gateway.backends.token_reader import TokenReader, Wanted
+from gateway.backends.replies.tokens import TokenReader, Wanted
 from gateway.errors import ApiError, bad_request
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
-from gateway.prompt.constraint import Constraint
+from gateway.prompt.forcing.constraint import Constraint
 from gateway.prompt.template import Render
 
 

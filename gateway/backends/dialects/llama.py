@@ -6,10 +6,10 @@ from dataclasses import replace
 from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
 from gateway.backends.dialects.remote import remote_render
 from gateway.backends.faults import BackendError
-from gateway.backends.token_reader import NativeLlamaReader, TokenReader, Wanted
+from gateway.backends.replies.tokens import NativeLlamaReader, TokenReader, Wanted
 from gateway.errors import bad_request
 from gateway.jsontext import Json
-from gateway.prompt.constraint import Constraint
+from gateway.prompt.forcing.constraint import Constraint
 
 _JSON_ANSWERS = ("json_schema", "json_object")
 _ALWAYS_ENDS_A_TURN = "<|endoftext|>"  # to llama.cpp, whatever the model's own settings say

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gateway.backends.dialects.generic import Dialect
-from gateway.backends.token_reader import TokenReader, Wanted
+from gateway.backends.replies.tokens import TokenReader, Wanted
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 

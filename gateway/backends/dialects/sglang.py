@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
-from gateway.backends.token_reader import TokenReader, Wanted
+from gateway.backends.replies.tokens import TokenReader, Wanted
 from gateway.jsontext import Json
-from gateway.prompt.constraint import Constraint
+from gateway.prompt.forcing.constraint import Constraint
 
 
 class SGLang(Dialect):

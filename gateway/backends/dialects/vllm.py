@@ -8,10 +8,10 @@ from gateway import jsontext
 from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
 from gateway.backends.dialects.remote import remote_render
 from gateway.backends.faults import BackendError
-from gateway.backends.token_reader import TokenReader, Wanted
+from gateway.backends.replies.tokens import TokenReader, Wanted
 from gateway.errors import ApiError
 from gateway.jsontext import Json
-from gateway.prompt.constraint import Constraint
+from gateway.prompt.forcing.constraint import Constraint
 
 KEEP_SPECIAL_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
 

@@ -1,0 +1,1 @@
+"""Reads what a backend sends, streamed or whole, into pieces."""

@@ -1,0 +1,152 @@
+"""Reads a backend's reply, streamed or whole, into pieces. Subclasses know the shape of a choice."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from gateway import jsontext
+from gateway.backends.faults import backend_fault, reported_error
+from gateway.backends.replies.envelope import Envelope
+from gateway.backends.replies.sse import EventFramer, payload_of
+from gateway.errors import ApiError
+from gateway.events import Extra
+from gateway.jsontext import Json
+
+_HEAD_FIELDS = ("id", "created", "model", "system_fingerprint", "service_tier")
+_REPLY_FIELDS = frozenset({*_HEAD_FIELDS, "object", "choices", "usage"})
+_MAX_WASTED_ENVELOPES = 8
+
+
+@dataclass(slots=True)
+class Piece:
+    """What one event, or a whole reply, holds for one choice."""
+
+    index: int
+    text: str = ""
+    reasoning: str | None = None
+    calls: list[Json] | None = None  # parsed by the backend
+    finish: str | None = None
+    extras: Sequence[Extra] = ()
+    sampled: Sequence[Extra] = ()  # fields that spell out the raw output
+
+
+class ReplyReader(ABC):
+    def __init__(self, max_event_bytes: int, *, joins_texts: bool) -> None:
+        """With `joins_texts`, texts that arrive in one read become one piece."""
+        self.head: Json = {}
+        self.usage: Json | None = None
+        self.trailer: Json = {}  # unknown fields that came with no choice
+        self.token_counts: dict[int, int] = {}  # by choice, where the backend sends ids
+        self.done = False
+        self.next_envelope: Envelope | None = None  # set between events, when the next may well fit it
+        self._joins_texts = joins_texts
+        self._framer = EventFramer(max_event_bytes)
+        self._envelope: Envelope | None = None
+        self._wasted_envelopes = 0
+
+    @abstractmethod
+    def pieces(self, choices: list[Json], unknown: Json, *, streamed: bool) -> list[Piece]:
+        """`unknown` has the top-level fields that are neither head nor usage."""
+
+    @abstractmethod
+    def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
+        """The object and key that hold a plain piece's text; None if every event must be read in full."""
+
+    def whole(self, body: bytes) -> list[Piece]:
+        self.done = True
+        return self._read(self.decode(body), streamed=False)
+
+    def feed(self, data: bytes) -> Iterator[Piece]:
+        """A generator, so that the pieces before a faulty event are not lost with it."""
+        events, start, tries_runs = self._framer.feed(data), 0, True
+        while start < len(events) and not self.done:
+            if (envelope := self._envelope) and events.startswith(envelope.before, start):
+                # A run that fails is not tried again in this read, which keeps the work linear.
+                window = events if tries_runs else events[start : events.find(b"\n\n", start) + 2]
+                texts, end = envelope.texts(window, start if tries_runs else 0)
+                if texts:
+                    start, envelope.has_fitted = end if tries_runs else start + end, True
+                    for text in ["".join(texts)] if self._joins_texts else texts:
+                        is_reasoning = envelope.is_reasoning
+                        yield Piece(envelope.index, "", text) if is_reasoning else Piece(envelope.index, text)
+                    continue
+                tries_runs = False
+            end = events.find(b"\n\n", start)
+            end = len(events) if end < 0 else end
+            yield from self._event(events[start:end])
+            start = end + 2
+        self.next_envelope = self._envelope if self._framer.is_between_events and not self.done else None
+
+    def end(self) -> Iterator[Piece]:
+        """The last event may lack its blank line."""
+        try:
+            yield from self.feed(b"\n\n")
+        except ApiError as error:
+            if error.code != "backend_garbage":
+                raise
+            raise backend_fault("broke off its reply", "backend_broke_off") from None
+
+    def decode(self, payload: bytes) -> Any:
+        try:
+            return jsontext.loads(payload, max_depth=2 * jsontext.MAX_DEPTH)
+        except ValueError:
+            raise backend_fault("sent something that is not JSON", "backend_garbage") from None
+
+    def _event(self, event: bytes) -> list[Piece]:
+        payload = payload_of(event)
+        if payload.strip() in (b"", b"[DONE]"):
+            self.done = bool(payload.strip())
+            return []
+        chunk = self.decode(payload)
+        pieces = self._read(chunk, streamed=True)
+        if self._envelope and self._envelope.has_fitted:
+            self._wasted_envelopes = 0
+        if len(pieces) == 1 and not chunk.get("usage") and self._wasted_envelopes < _MAX_WASTED_ENVELOPES:
+            self._learn_envelope(event, chunk["choices"][0], pieces[0])
+        return pieces
+
+    def _learn_envelope(self, event: bytes, choice: Json, piece: Piece) -> None:
+        busy = piece.calls or piece.finish or piece.extras or piece.sampled or self.token_counts
+        only_one_text = bool(piece.text) if piece.reasoning is None else piece.reasoning and not piece.text
+        if busy or not only_one_text or not (place := self.text_place(choice, piece)):
+            return
+        self._wasted_envelopes += 1
+        try:
+            self._envelope = Envelope.of(event, *place, piece.index, is_reasoning=not piece.text)
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            self._envelope = None
+
+    def _read(self, reply: Any, *, streamed: bool) -> list[Piece]:
+        if isinstance(reply, dict) and (reply.get("error") or reply.get("object") == "error"):
+            raise reported_error(reply)
+        try:
+            if not self.head and reply.get("choices"):
+                self.head = {name: reply[name] for name in _HEAD_FIELDS if reply.get(name) is not None}
+            if reply.get("usage"):
+                self.usage = dict(reply["usage"])
+            unknown = {name: value for name, value in reply.items() if name not in _REPLY_FIELDS}
+            if reply.get("choices"):
+                return self.pieces(reply["choices"], unknown, streamed=streamed)
+            if "choices" not in reply and "usage" not in reply:
+                raise KeyError("choices")
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise backend_fault("sent a reply of the wrong shape", "backend_garbage") from None
+        late_head = {
+            name: reply[name] for name in _HEAD_FIELDS[3:] if name in reply and name not in self.head
+        }
+        self.trailer |= present(unknown | late_head)
+        return []
+
+
+def present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def checked(value: Any, kind: Any) -> Any:
+    """For values that go on unread, and would otherwise fail far from here."""
+    if not isinstance(value, kind):
+        raise TypeError
+    return value

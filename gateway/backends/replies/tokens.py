@@ -1,0 +1,160 @@
+"""Replies in token mode: text for the parser, and the sampled ids and log-probs, apart from it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.backends.faults import backend_fault
+from gateway.backends.replies.logprobs import chat_logprobs
+from gateway.backends.replies.reader import Piece, ReplyReader, checked, present
+from gateway.errors import bad_request
+from gateway.events import Extra
+from gateway.jsontext import Json
+from gateway.prompt.tokens.tokenizer import StreamDecoder, Tokenizer
+
+_CHOICE_FIELDS = frozenset(
+    {"index", "text", "finish_reason", "logprobs", "token_ids", "prompt_token_ids"}
+    | {"generation_token_ids", "generation_log_probs", "generated_text", "raw_text"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """What the client gets besides the parsed reply."""
+
+    prompt_ids: list[int] | None = None  # set if ids are wanted
+    top_logprobs: int | None = None  # set if log-probs are
+    tokens_as_ids: bool = False
+    raw_text: bool = False
+
+
+@dataclass(slots=True)
+class _Output:
+    decoder: StreamDecoder
+    ids: list[int] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+    has_ids: bool = False
+
+
+class TokenReader(ReplyReader):
+    """Reads `/v1/completions`. With `decodes_ids`, the text is made from the ids."""
+
+    def __init__(
+        self,
+        max_event_bytes: int,
+        tokenizer: Tokenizer,
+        wanted: Wanted,
+        *,
+        joins_texts: bool,
+        decodes_ids: bool,
+    ) -> None:
+        super().__init__(max_event_bytes, joins_texts=joins_texts)
+        self._tokenizer = tokenizer
+        self._wanted = wanted
+        self._decodes_ids = decodes_ids
+        self._outputs: dict[int, _Output] = {}
+
+    def pieces(self, choices: list[Json], unknown: Json, *, streamed: bool) -> list[Piece]:
+        return [self._piece(choice, unknown, streamed) for choice in choices]
+
+    def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
+        return (choice, "text") if self._wanted == Wanted() and not self._decodes_ids else None
+
+    def _piece(self, choice: Json, unknown: Json, streamed: bool) -> Piece:
+        index, finish = (
+            checked(choice.get("index", 0), int),
+            checked(choice.get("finish_reason") or None, str | None),
+        )
+        piece = Piece(index, checked(choice.get("text") or "", str), finish=finish)
+        others = {name: value for name, value in choice.items() if name not in _CHOICE_FIELDS}
+        unknown = {
+            name: value for name, value in unknown.items() if name not in ("prompt_token_ids", "__verbose")
+        }
+        extras = [Extra("reply", unknown), Extra("choice", others)]
+        extras = [Extra(extra.level, present(extra.fields)) for extra in extras] if streamed else extras
+        piece.extras = [extra for extra in extras if extra.fields]
+        if self._decodes_ids or self._wanted != Wanted():
+            self._read_sampled(choice, piece)
+        return piece
+
+    def _read_sampled(self, choice: Json, piece: Piece) -> None:
+        wanted, sampled = self._wanted, []
+        if piece.index not in self._outputs:
+            self._outputs[piece.index] = _Output(self._tokenizer.decoder())
+            if wanted.prompt_ids is not None:
+                sampled.append(Extra("reply", {"prompt_token_ids": wanted.prompt_ids}))
+        output = self._outputs[piece.index]
+        given = choice.get("token_ids")
+        given = choice.get("generation_token_ids") if given is None else given
+        ids = [checked(token_id, int) for token_id in given or ()]
+        output.ids += ids
+        output.has_ids |= given is not None
+        if self._decodes_ids:
+            piece.text = output.decoder.step(ids) + (output.decoder.finish() if piece.finish else "")
+        if wanted.raw_text:
+            output.text.append(piece.text)
+        if wanted.prompt_ids is not None and ids:
+            sampled.append(Extra("choice", {"token_ids": ids}))
+        if wanted.top_logprobs is not None:
+            entries = chat_logprobs(
+                choice, ids, self._tokenizer, wanted.top_logprobs, as_ids=wanted.tokens_as_ids
+            )
+            if choice.get("generation_log_probs"):
+                entries = entries[len(output.log_probs) :]  # Megatron's list repeats what it has streamed
+            output.log_probs += [entry["logprob"] for entry in entries]
+            if entries:
+                sampled.append(Extra("choice", {"logprobs": {"content": entries}}))
+        if piece.finish and (fields := self._message_fields(output)):
+            sampled.append(Extra("message", fields))
+        piece.sampled = sampled
+
+    def _message_fields(self, output: _Output) -> Json:
+        wanted = self._wanted
+        fields: Json = {"raw_text": "".join(output.text)} if wanted.raw_text else {}
+        if self._decodes_ids and not output.has_ids:
+            raise backend_fault("sent no token ids", "backend_garbage")
+        if wanted.prompt_ids is None:
+            return fields
+        if not output.has_ids:
+            raise bad_request(
+                "return_token_ids", "this model server did not return the sampled ids", "unsupported"
+            )
+        fields |= {"prompt_token_ids": wanted.prompt_ids, "generation_token_ids": output.ids}
+        if wanted.top_logprobs is not None:
+            if len(output.log_probs) != len(output.ids):
+                counts = f"{len(output.log_probs)} log-probs for {len(output.ids)} sampled tokens"
+                raise bad_request("logprobs", f"the model server gave {counts}", "unsupported")
+            fields["generation_log_probs"] = output.log_probs
+        return fields
+
+
+class NativeLlamaReader(TokenReader):
+    """Reads llama-server's own `/completion`, the one route on which it gives every sampled id."""
+
+    def decode(self, payload: bytes) -> Any:
+        reply = super().decode(payload)
+        if not isinstance(reply, dict) or "content" not in reply:
+            return reply
+        choice = {
+            "text": reply["content"],
+            "token_ids": reply.get("tokens"),
+            "logprobs": {"content": reply.get("completion_probabilities") or []},
+            "finish_reason": "stop" if reply.get("stop_type") in ("eos", "word") else "length",
+        }
+        prompt_tokens = len(self._wanted.prompt_ids or ())
+        generated = reply.get("tokens_predicted", 0)
+        usage: Json = {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": generated,
+            "total_tokens": prompt_tokens + generated,
+        }
+        if cached := (reply.get("timings") or {}).get("cache_n"):
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
+        return present(
+            {
+                "model": reply.get("model"),
+                "choices": [choice],
+                "usage": usage,
+                "timings": reply.get("timings"),
+            }
+        )

@@ -1,0 +1,1 @@
+"""Policies: their files' shape, conditions, masks and verdicts."""

@@ -1,0 +1,90 @@
+"""CEL, behind the only module that imports it."""
+
+import re
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
+
+from gateway.errors import did_you_mean
+from gateway.guard.rules.reads import CALL_FIELDS, find_reads
+from gateway.jsontext import Json
+
+_OBJECT = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
+VARIABLES = {
+    "name": cel.Type.STRING,
+    "args": _OBJECT,
+    "offered": cel.Type.BOOL,
+    "valid": cel.Type.BOOL,
+    "problem": cel.Type.STRING,
+    "masks": cel.Type.List(cel.Type.STRING),
+    "calls": cel.Type.List(_OBJECT),
+    "history": cel.Type.List(_OBJECT),
+    "tools": cel.Type.List(cel.Type.STRING),
+    "user": cel.Type.STRING,
+    "model": cel.Type.STRING,
+}
+_ENVIRONMENT = cel.NewEnv(
+    variables=VARIABLES,
+    extensions=[
+        ext_lists.ExtLists(),
+        ext_math.ExtMath(),
+        ext_optional.ExtOptional(),
+        ext_strings.ExtStrings(),
+    ],
+)
+_COMPILE_ERROR = re.compile(r"<input>:(\d+):(-?\d+): (.*)")
+_UNDECLARED = re.compile(r"undeclared reference to '(\w+)")
+
+FAILED: Any = object()
+
+
+class Expression:
+    """Raises ValueError for every mistake that shows without evaluating."""
+
+    def __init__(self, source: str, *, condition: bool = False) -> None:
+        try:
+            self._program = _ENVIRONMENT.compile(source)
+        except RuntimeError as error:
+            raise ValueError(_explain(str(error), source)) from None
+        result = self._program.return_type()
+        if condition and result not in (cel.Type.BOOL, cel.Type.DYN):
+            raise ValueError(f"must be true or false, but is of type {result.name().lower()}")
+        self.reads = find_reads(self._program.serialize())
+        if self.reads.binds:
+            # After a loop that ended early, cel-expr-python 0.1.4 gives a bound name that loop's last item.
+            raise ValueError(
+                "`optMap`, `optFlatMap` and `sortBy` are not supported; use `[?value].exists(x, ...)`"
+            )
+        for variable, key in self.reads.members:
+            if key not in (known := CALL_FIELDS.get(variable, [key])):
+                raise ValueError(f"a call in `{variable}` has no field {key!r}.{did_you_mean(key, known)}")
+        for pattern in self.reads.patterns:
+            from gateway.guard.rules.pattern import compile_re2
+
+            compile_re2(pattern)
+
+    def evaluate(self, activation: cel.Activation) -> Any:
+        """The value, or FAILED. CEL returns most errors as values, whose text Python would take for true."""
+        try:
+            result = self._program.eval(activation)
+            return FAILED if result.type() == cel.Type.ERROR else result.plain_value()
+        except (RuntimeError, ValueError):  # too many iterations, or a value that Python cannot hold
+            return FAILED
+
+
+def activate(variables: Json) -> cel.Activation:
+    return _ENVIRONMENT.Activation(variables)
+
+
+def _explain(error: str, source: str) -> str:
+    found = _COMPILE_ERROR.search(error)
+    if not found:
+        return error
+    line, _, cause = found.groups()
+    cause = cause.removesuffix(" [INVALID_ARGUMENT]").replace(" (in container '')", "")
+    unknown = _UNDECLARED.match(cause)
+    is_variable = unknown and not re.search(rf"\b{unknown[1]}\s*\(", source)
+    hint = did_you_mean(unknown[1], VARIABLES) if unknown and is_variable else ""
+    quoted = "".join(source.split("\n")[int(line) - 1 : int(line)]).strip()
+    return f"{cause}, in `{quoted}`.{hint}"

@@ -1,0 +1,77 @@
+"""A loaded policy: immutable, compiled, and shared by every request that started under it."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:  # these load CEL and RE2, which a policy may not need
+    from gateway.guard.rules.document import Example
+    from gateway.guard.rules.expression import Expression
+    from gateway.guard.rules.pattern import Pattern
+
+Action = Literal["deny", "retry", "say", "mask"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    action: Action
+    message: "tuple[str | Expression, ...]"  # text, and the placeholders between it
+    tools: tuple[str, ...] = ("*",)
+    when: "Expression | None" = None
+    attempts: int = 1
+    pattern: "Pattern | None" = None
+
+    @cached_property
+    def covers(self) -> re.Pattern[str]:
+        return _any_of(self.tools)
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str
+    hash: str
+    enforcing: bool
+    rules: tuple[Rule, ...]
+    examples: "tuple[Example, ...]" = ()
+
+    @cached_property
+    def masks(self) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if rule.action == "mask")
+
+    @cached_property
+    def has_retries(self) -> bool:
+        return any(rule.action == "retry" for rule in self.rules)
+
+    @cached_property
+    def says(self) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if rule.action == "say")
+
+    @cached_property
+    def _covers(self) -> re.Pattern[str]:
+        return _any_of(tuple(glob for rule in self.rules if rule.action != "mask" for glob in rule.tools))
+
+    def rules_for(self, tool: str) -> list[Rule]:
+        """The rules that judge a call to this tool, in the file's order."""
+        if not self._covers.match(tool):
+            return []
+        return [rule for rule in self.rules if rule.action != "mask" and rule.covers.match(tool)]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One rule that fired. It holds no argument and no text, so it is safe to log."""
+
+    policy: str
+    hash: str
+    rule: str
+    action: str
+    tool: str | None
+    enforced: bool
+    failed: bool = False  # the condition could not be evaluated
+
+
+def _any_of(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, globs)) or "(?!)")

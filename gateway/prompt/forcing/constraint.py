@@ -1,0 +1,121 @@
+"""Turns `tool_choice`, `strict` and the strict level into what a backend enforces while it samples."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.errors import bad_request, did_you_mean
+from gateway.jsontext import Json
+from gateway.parsing.engine import Syntax
+from gateway.parsing.grammars.elements import Elements
+from gateway.parsing.reading import Expectation
+from gateway.prompt.forcing.enforceable import ANY_OBJECT, Schemas
+from gateway.prompt.forcing.tag_calls import Calls, Tools, can_write
+from gateway.prompt.forcing.tag_turn import turn_tag
+from gateway.request import ChatRequest
+
+StrictLevel = Literal["auto", "function", "parameter"]
+
+_CLIENT_GRAMMARS = ("structured_outputs", "grammar", "json_schema", "regex", "ebnf")
+
+
+@dataclass(frozen=True)
+class Constraint:
+    tag: Json | None = None  # a structural tag, which takes the place of the request's `response_format`
+    schema: Json | None = None  # for `required` or a named tool, when there is no tag; allows no reasoning
+    unenforced: bool = False  # strict tools or a level were asked for under `auto`, and nothing can be sent
+
+
+_NOTHING = Constraint()
+_UNENFORCED = Constraint(unenforced=True)
+
+
+def constrain(
+    request: ChatRequest,
+    syntax: Syntax,
+    expected: Expectation,
+    *,
+    level: StrictLevel,
+    takes_tags: bool,
+    vocabulary: Collection[str] | None = None,
+) -> Constraint:
+    """Raises a 400 if the named tool is not offered, or the schemas are too large to enforce."""
+    functions = expected.tools.functions
+    if not expected.forced and level == "auto":
+        for function in functions.values():
+            if function.get("strict") is True:
+                break
+        else:
+            return _NOTHING
+    if (name := expected.named_tool) is not None:
+        if name not in functions:
+            raise bad_request(
+                "tool_choice", f"{name!r} is not among the tools.{did_you_mean(name, functions)}"
+            )
+        functions = {name: functions[name]}
+    if not functions:
+        return _NOTHING
+
+    only_one = name is not None or request.parallel_tool_calls is False
+    if not (takes_tags and syntax.tools and _tag_fits(request, syntax, expected)):
+        return Constraint(schema=_plain_schema(functions, name, only_one)) if expected.forced else _UNENFORCED
+    schemas = Schemas()
+    # Without a schema, a grammar cannot make an element's closing tag repeat its name.
+    all_strict = level == "parameter" or isinstance(syntax.tools.body, Elements)
+    calls = Calls(syntax.tools, _grouped(functions, schemas, all_strict), schemas, only_one=only_one)
+    answer = None if expected.forced else _answer_schema(request)
+    start = syntax.start(expected)
+    return Constraint(
+        turn_tag(calls, syntax, start, forced=expected.forced, answer=answer, vocabulary=vocabulary)
+    )
+
+
+def _tag_fits(request: ChatRequest, syntax: Syntax, expected: Expectation) -> bool:
+    tools, reasoning = syntax.tools, syntax.reasoning
+    if not tools or not can_write(tools) or (reasoning and reasoning.layout and not tools.layout):
+        return False
+    if tools.layout and expected.opening and tools.layout.prefill(expected.opening):
+        return False  # the output begins inside a message, not at a header
+    if expected.forced:
+        return True
+    # A backend takes one grammar. Only a JSON `response_format` can become a part of the tag,
+    # and not where JSON is also the form of a call.
+    extra = request.model_extra or {}
+    if any(extra.get(field) for field in _CLIENT_GRAMMARS):
+        return False
+    if request.wants_json_answer:
+        return not tools.bare
+    return (request.response_format or {}).get("type") in (None, "text")
+
+
+def _grouped(functions: dict[str, Json], schemas: Schemas, all_strict: bool) -> list[Tools]:
+    strict = {name: found for name, found in functions.items() if all_strict or found.get("strict") is True}
+    free = [name for name in functions if name not in strict]
+    groups = [Tools([name], schemas.of(function.get("parameters", {}))) for name, function in strict.items()]
+    return [*groups, Tools(free, None)] if free else groups
+
+
+def _answer_schema(request: ChatRequest) -> Json | None:
+    if not request.wants_json_answer:
+        return None
+    described = (request.response_format or {}).get("json_schema")
+    schema = described.get("schema") if isinstance(described, dict) else None
+    return schema if isinstance(schema, dict) else ANY_OBJECT
+
+
+def _plain_schema(functions: dict[str, Json], named: str | None, only_one: bool) -> Json:
+    schemas = Schemas()
+    parameters = {name: schemas.of(function.get("parameters", {})) for name, function in functions.items()}
+    if named is not None:
+        return schemas.document(parameters[named])
+    calls = [
+        {
+            "type": "object",
+            "properties": {"name": {"type": "string", "enum": [name]}, "parameters": schema},
+            "required": ["name", "parameters"],
+            "additionalProperties": False,
+        }
+        for name, schema in parameters.items()
+    ]
+    most = {"maxItems": 1} if only_one else {}
+    return schemas.document({"type": "array", "items": {"anyOf": calls}, "minItems": 1, **most})

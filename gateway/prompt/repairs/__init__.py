@@ -1,0 +1,1 @@
+"""Learns what a template cannot take, and reshapes conversations to suit it."""

@@ -1,0 +1,55 @@
+"""Gives past calls ids of the shape that a model knows. An id depends only on the calls before it."""
+
+import re
+from base64 import b32encode
+from hashlib import sha256
+
+from gateway.jsontext import Json
+from gateway.prompt.repairs.quirks import Quirks
+
+_NINE_CHARACTERS = re.compile("[A-Za-z0-9]{9}")
+_KIMI = re.compile(r"functions\.(.*):[0-9]+")
+
+
+class CallIds:
+    """Meets the calls of one conversation, in order."""
+
+    def __init__(self, quirks: Quirks) -> None:
+        self._quirks = quirks
+        self._count = 0
+        self._used: set[str] = set()
+        self._latest: dict[str, str] = {}
+
+    def for_call(self, call: Json, place_in_turn: int) -> str:
+        call_id: str = call["id"]
+        if self._quirks.id_shape == "kimi":
+            call_id = self._kimi(call_id, call["function"]["name"], place_in_turn)
+        elif self._quirks.id_shape == "nine_characters":
+            call_id = _nine_characters(call_id)
+        while not self._quirks.repeated_ids and call_id in self._used:
+            call_id = _digest(f"{call_id} {self._count}")
+        self._count += 1
+        self._used.add(call_id)
+        self._latest[call["id"]] = call_id
+        return call_id
+
+    def stray(self, result: Json) -> Json:
+        """A result that answers no call of the turn before it. It may answer an earlier one."""
+        call_id = result["tool_call_id"]
+        unknown = _nine_characters(call_id) if self._quirks.id_shape == "nine_characters" else call_id
+        return result | {"tool_call_id": self._latest.get(call_id, unknown)}
+
+    def _kimi(self, call_id: str, name: str, place_in_turn: int) -> str:
+        if self._quirks.numbers_calls_per_turn:  # the result must name the call as the template prints it
+            return f"functions.{name}:{place_in_turn}"
+        own = _KIMI.fullmatch(call_id)
+        return call_id if own and own[1] == name else f"functions.{name}:{self._count}"
+
+
+def _nine_characters(call_id: str) -> str:
+    # Not the last nine characters: ids such as `call_1_tide_table` differ only before those.
+    return call_id if _NINE_CHARACTERS.fullmatch(call_id) else _digest(call_id)
+
+
+def _digest(text: str) -> str:
+    return b32encode(sha256(text.encode(errors="surrogatepass")).digest())[:9].decode()

@@ -1,0 +1,87 @@
+"""Small made-up conversations, and a way to ask what a template does with them."""
+
+from gateway import jsontext
+from gateway.jsontext import Json
+from gateway.prompt.clean import Conversation
+from gateway.prompt.repairs.schemas import example_tool
+from gateway.prompt.template import Render, TemplateError
+
+TOOL_NAME = "probe_tool"
+ARGUMENT = "ProbeArgument"
+
+_CALLS_IN = {"call": 1, "calls": 2, "text_and_call": 1}
+
+
+def sample_messages(outline: str, *, id_prefix: str = "call", repeat_ids: bool = False) -> list[Json]:
+    """One message for each word of `outline`, each with a text of its own.
+
+    A word is a role, or `call`, `calls` (two), `text_and_call`, `empty` (an assistant turn) or `result`.
+    A result answers the next call that waits, or none. Ids have nine characters unless the prefix changes.
+    With `repeat_ids`, every turn's last call has the same id.
+    """
+    messages: list[Json] = []
+    waiting: list[str] = []
+    for position, word in enumerate(outline.split()):
+        text = "" if word in ("call", "calls", "empty") else f"Probe{position}Text"
+        if word in _CALLS_IN:
+            turn = 0 if repeat_ids else position
+            waiting = [f"{id_prefix}{turn:04}{number}" for number in range(_CALLS_IN[word], 0, -1)]
+            messages.append({"role": "assistant", "content": text, "tool_calls": [*map(_call, waiting)]})
+        elif word == "result":
+            call_id = waiting.pop(0) if waiting else f"{id_prefix}stray"
+            messages.append({"role": "tool", "content": text, "tool_call_id": call_id})
+        else:
+            messages.append({"role": "assistant" if word == "empty" else word, "content": text})
+    return messages
+
+
+def _call(call_id: str) -> Json:
+    function = {"name": TOOL_NAME, "arguments": jsontext.dumps_arguments({"text": ARGUMENT})}
+    return {"id": call_id, "type": "function", "function": function}
+
+
+class Prober:
+    """Offers one tool if the template takes it. Renders nothing twice, as it may be remote."""
+
+    def __init__(self, render: Render) -> None:
+        self._render = render
+        self._texts: dict[str, str | None] = {}
+        self.tools = [example_tool(TOOL_NAME)]
+        greeting = self.text(sample_messages("user"))
+        self.prints_tools = TOOL_NAME in (greeting or "")
+        if greeting is None:
+            self.tools = []
+
+    def text(
+        self,
+        messages: list[Json],
+        *,
+        tools: list[Json] | None = None,
+        options: Json | None = None,
+        add_generation_prompt: bool = True,
+    ) -> str | None:
+        """None if the template refuses."""
+        conversation = Conversation(messages, self.tools if tools is None else tools, options or {})
+        key = repr((conversation, add_generation_prompt))
+        if key not in self._texts:
+            try:
+                self._texts[key] = self._render(conversation, add_generation_prompt=add_generation_prompt)
+            except TemplateError:
+                self._texts[key] = None
+        return self._texts[key]
+
+    def keeps(self, *samples: str | list[Json], with_tools: bool = True) -> bool:
+        """Whether each sample, an outline or messages, is rendered with all its texts in their order."""
+        for sample in samples:
+            messages = sample_messages(sample) if isinstance(sample, str) else sample
+            text = self.text(messages, tools=None if with_tools else [])
+            if text is None:
+                return False
+            places = [text.find(message["content"]) for message in messages if message["content"]]
+            if -1 in places or places != sorted(places):
+                return False
+        return True
+
+    def drops(self, outline: str) -> bool:
+        """Whether text is lost with no error."""
+        return self.text(sample_messages(outline)) is not None and not self.keeps(outline)

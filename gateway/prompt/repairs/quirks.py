@@ -1,0 +1,186 @@
+"""Learns what a chat template cannot take, by rendering small conversations and reading the result.
+
+A template "takes" a shape if it neither fails nor loses or reorders the text.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from gateway.jsontext import Json
+from gateway.prompt.repairs import schemas
+from gateway.prompt.repairs.probe import ARGUMENT, TOOL_NAME, Prober, sample_messages
+from gateway.prompt.template import Render
+
+IdShape = Literal["any", "nine_characters", "kimi"]
+REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking")
+_THOUGHT = "ProbeThought"
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """True means that the template takes it. `Quirks()` takes everything, as an unknown template must."""
+
+    system_role: bool = True
+    developer_role: bool = True
+    tool_role: bool = True
+    other_roles: bool = True  # false only if it drops them silently
+    several_system_messages: bool = True
+    late_system_messages: bool = True
+    assistant_first: bool = True
+    no_user: bool = True
+    repeated_users: bool = True
+    repeated_assistants: bool = True
+    user_after_result: bool = True
+    empty_assistant: bool = True
+    stray_results: bool = True
+    parallel_calls: bool = True
+    text_beside_calls: bool = True
+    repeated_ids: bool = True
+    prints_calls: bool = True
+    prints_tools: bool = True
+    id_shape: IdShape = "any"
+    numbers_calls_per_turn: bool = False  # it writes Kimi's ids itself, from 0 in every turn
+    reasoning_field: str | None = "reasoning"  # None if it reads none
+    tool_faults: frozenset[str] = frozenset()  # keys of `schemas.WHAT_CANNOT_BE_PRINTED`
+
+    @cached_property
+    def takes_everything(self) -> bool:
+        return self == Quirks()
+
+    def describe(self) -> list[str]:
+        """What the template cannot take, and what is done about it, for a person."""
+        sentences = [sentence for name, sentence in _SENTENCES.items() if not getattr(self, name)]
+        if self.id_shape != "any":
+            shape = "functions.NAME:N" if self.id_shape == "kimi" else "nine letters or digits"
+            sentences.append(f"Call ids must be {shape}: others are renamed.")
+        if self.reasoning_field is None:
+            sentences.append("The template reads no reasoning field: past reasoning is lost unless inlined.")
+        elif self.reasoning_field != "reasoning":
+            sentences.append(f"The template reads reasoning from `{self.reasoning_field}`: it is put there.")
+        for kind, what in schemas.WHAT_CANNOT_BE_PRINTED.items():
+            if kind in self.tool_faults:
+                action = "it is left out" if kind == schemas.OTHER_TOOL_TYPE else "a copy is adapted"
+                sentences.append(f"The template cannot print {what}: {action}.")
+        return sentences
+
+
+_SENTENCES = {
+    "prints_tools": "The template never prints tools: the model is not told of them.",
+    "prints_calls": "The template never prints calls: the model does not see its past calls.",
+    "system_role": "The template does not always print a system message: it becomes user text.",
+    "developer_role": "The template does not take the developer role: it becomes system.",
+    "tool_role": "The template does not take tool results: they become user text.",
+    "other_roles": "The template drops messages of unknown roles: they become user text.",
+    "several_system_messages": "The template takes one system message: leading ones are merged.",
+    "late_system_messages": "The template takes no late system message in place: it becomes user text.",
+    "assistant_first": "The template needs the user to speak first: a short user turn is added.",
+    "no_user": "The template needs a user turn: a short one is added if there is none.",
+    "repeated_users": "The template does not take two user turns in a row: they are merged.",
+    "repeated_assistants": "The template does not take two assistant turns in a row: they are merged.",
+    "user_after_result": "The template takes no user turn after a tool result: a short answer is added.",
+    "empty_assistant": "The template does not take an empty assistant turn: it is left out.",
+    "stray_results": "The template does not take a result that answers no call: it becomes user text.",
+    "parallel_calls": "The template takes one call a turn: turns with more are split.",
+    "text_beside_calls": "The template takes no text beside calls: the text gets a turn of its own.",
+    "repeated_ids": "The template needs call ids to be unique: repeated ones are renamed.",
+}
+
+
+def probe_quirks(render: Render) -> Quirks:
+    """Takes fewer than 60 renderings. A template that refuses even a greeting gives `Quirks()`."""
+    probe = Prober(render)
+    if not probe.keeps("user"):
+        return Quirks()
+    tool_role = probe.keeps("user call result")
+    # Where results will become user text, the other probes must do without them too.
+    loop = "call result" if tool_role else "call user"
+    one_call = probe.text(sample_messages(f"user {loop}")) or ""
+    prints_calls = ARGUMENT in one_call
+    reasoning_field = next((name for name in REASONING_FIELDS if _reads(probe, name, loop)), None)
+    assistant_first = _takes_assistant_first(probe)
+    calls = _probe_calls(probe, one_call, reasoning_field) if prints_calls and tool_role else {}
+    # A template that tells results apart by their ids can lose one that comes again.
+    stray_results = calls.get("repeated_ids", True) and probe.keeps(
+        "result user result", "user assistant result assistant user", "user call result result"
+    )
+    return Quirks(
+        **_probe_system_messages(probe, loop),
+        **calls,
+        tool_role=tool_role,
+        other_roles=not probe.drops("user assistant narrator user"),
+        assistant_first=assistant_first,
+        no_user=probe.keeps("system") and (not assistant_first or probe.keeps(f"system {loop}")),
+        repeated_users=probe.keeps("user user assistant user user"),
+        repeated_assistants=probe.keeps("user assistant assistant user"),
+        user_after_result=probe.keeps("user call result user" if tool_role else "user call user"),
+        empty_assistant=probe.keeps("user empty user"),
+        stray_results=stray_results,
+        prints_calls=prints_calls,
+        prints_tools=probe.prints_tools,
+        reasoning_field=reasoning_field,
+        tool_faults=_probe_tools(probe) if probe.prints_tools else frozenset(),
+    )
+
+
+def _probe_system_messages(probe: Prober, loop: str) -> Json:
+    several = probe.keeps("system system user")
+    late = probe.keeps("system user assistant system user", f"user system {loop} system")
+    # The role must work in every place where a system message is left as it is.
+    developer = f"{'system ' if several else ''}developer user{' assistant developer user' if late else ''}"
+    return {
+        "system_role": probe.keeps(f"system user assistant user {loop}")
+        and probe.keeps("system user", with_tools=False),
+        "developer_role": probe.keeps("developer user", developer),
+        "several_system_messages": several,
+        "late_system_messages": late,
+    }
+
+
+def _takes_assistant_first(probe: Prober) -> bool:
+    # Some templates print the first message as the user's, whatever its role.
+    as_assistant, as_user = (probe.text(sample_messages(f"{role} user")) for role in ("assistant", "user"))
+    return probe.keeps("assistant user", "system assistant user") and as_assistant != as_user
+
+
+def _reads(probe: Prober, field: str, loop: str) -> bool:
+    """Some print reasoning only in a loop of calls, only in the last turn, or only with thinking on."""
+    options = {"enable_thinking": True, "thinking": True}
+    for outline in (f"user {loop}", "user assistant"):
+        messages = sample_messages(outline)
+        messages[1][field] = _THOUGHT
+        if _THOUGHT in (probe.text(messages, options=options, add_generation_prompt=False) or ""):
+            return True
+    return False
+
+
+def _probe_calls(probe: Prober, one_call: str, reasoning_field: str | None) -> Json:
+    two_calls = sample_messages("user calls result result")
+    parallel = probe.keeps(two_calls) and (probe.text(two_calls) or "").count(ARGUMENT) >= 2
+
+    with_reasoning = sample_messages("user text_and_call result")
+    with_reasoning[1][reasoning_field or "reasoning"] = _THOUGHT
+
+    turn = "calls result result" if parallel else "call result"
+    two_turns = sample_messages(f"user {turn} call result", repeat_ids=True)
+
+    id_shape: IdShape = "any"
+    per_turn = False
+    if (first_id := f"functions.{TOOL_NAME}:0") in one_call:
+        id_shape = "kimi"
+        per_turn = (probe.text(two_turns) or "").count(first_id) > one_call.count(first_id)
+    elif not probe.keeps(sample_messages("user call result", id_prefix="call_of-another.shape:")):
+        id_shape = "nine_characters"
+    return {
+        "parallel_calls": parallel,
+        "text_beside_calls": probe.keeps(with_reasoning, "user text_and_call result assistant user"),
+        "repeated_ids": probe.keeps(two_turns),
+        "id_shape": id_shape,
+        "numbers_calls_per_turn": per_turn,
+    }
+
+
+def _probe_tools(probe: Prober) -> frozenset[str]:
+    greeting = sample_messages("user")
+    examples = schemas.example_tools()
+    return frozenset(kind for kind, tools in examples.items() if probe.text(greeting, tools=tools) is None)

@@ -1,0 +1,261 @@
+"""Reshapes a conversation into one that its template takes, changing as little as it can.
+
+Messages are met in order, and no repair looks ahead, so each prompt starts as the one before did.
+There are three exceptions: calls that are split need their results, a user turn is added only if
+there is none at all, and an empty last turn is kept because it may be a prefill.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.jsontext import Json
+from gateway.prompt.clean import Conversation
+from gateway.prompt.repairs.call_ids import CallIds
+from gateway.prompt.repairs.quirks import Quirks
+from gateway.prompt.repairs.schemas import WHAT_CANNOT_BE_PRINTED, adapt_tools
+
+REPAIR_KINDS = frozenset(
+    {
+        *("developer_as_system", "system_merged", "system_as_user", "role_as_user", "result_as_user"),
+        *("users_merged", "assistants_merged", "user_added", "assistant_added", "empty_turn_dropped"),
+        *("calls_split", "text_split", "blank_text_dropped", "call_id", "reasoning_field"),
+        *("calls_not_printed", "tools_not_printed", "reasoning_not_printed"),
+        *WHAT_CANNOT_BE_PRINTED,
+    }
+)
+
+_SYSTEM_ROLES = ("system", "developer")
+_ABOUT_CALLS = ("prints_calls", "parallel_calls", "text_beside_calls", "tool_role", "stray_results")
+
+# A result, after the place in its turn of the call that it answers, if it answers one.
+_Answer = tuple[int | None, Json]
+
+
+def repair(conversation: Conversation, quirks: Quirks) -> Conversation:
+    """The input is not modified; what needs no change is shared with it. Its counts are carried over."""
+    if quirks.takes_everything:
+        return conversation
+    repairs, tools = conversation.repairs.copy(), conversation.tools
+    messages = _History(quirks, repairs).repair(conversation.messages)
+    if tools and quirks.tool_faults:
+        tools = adapt_tools(tools, quirks.tool_faults, repairs)
+    if tools and not quirks.prints_tools:
+        repairs["tools_not_printed"] += 1
+    return Conversation(messages, tools, conversation.options, repairs)
+
+
+class _History:
+    def __init__(self, quirks: Quirks, repairs: Counter[str]) -> None:
+        self._takes = quirks
+        self._repairs = repairs
+        self._ids = None if quirks.id_shape == "any" and quirks.repeated_ids else CallIds(quirks)
+        self._takes_any_calls = self._ids is None and all(getattr(quirks, name) for name in _ABOUT_CALLS)
+        self._messages: list[Json] = []
+        self._leading = 0  # how many of them are the system messages at the start
+        self._added_users = 0
+
+    def repair(self, messages: list[Json]) -> list[Json]:
+        for message, results in _turns(messages):
+            role = message["role"]
+            if role == "user":
+                self._add_user(message)
+            elif _calls_tools(message):
+                self._add_calls(message, results)
+            elif role == "assistant":
+                self._add_answer(message, may_be_prefill=message is messages[-1])
+            elif role == "tool":
+                self._add_stray_result(message)
+            elif role in _SYSTEM_ROLES:
+                self._add_system(message)
+            elif self._takes.other_roles:
+                self._messages.append(message)
+            else:
+                self._add_as_user(message, "role_as_user")
+        if not self._takes.no_user and not any(message["role"] == "user" for message in self._messages):
+            self._messages.insert(self._leading, self._made_up_user())
+        return self._messages
+
+    def _add_system(self, message: Json) -> None:
+        is_late = len(self._messages) > self._leading
+        if not self._takes.system_role or (is_late and not self._takes.late_system_messages):
+            self._add_as_user(message, "system_as_user")
+            return
+        if message["role"] == "developer" and not self._takes.developer_role:
+            self._repairs["developer_as_system"] += 1
+            message = message | {"role": "system"}
+        if not is_late and self._messages and not self._takes.several_system_messages:
+            self._merge(message, "system_merged")
+        else:
+            self._messages.append(message)
+            self._leading += not is_late
+
+    def _add_as_user(self, message: Json, kind: str) -> None:
+        self._repairs[kind] += 1
+        self._add_user({"role": "user", "content": message["content"]})
+
+    def _add_user(self, message: Json) -> None:
+        previous = self._messages[-1] if self._messages else {"role": None}
+        if not self._takes.repeated_users and previous["role"] == "user":
+            self._merge(message, "users_merged")
+            return
+        if not self._takes.user_after_result and (previous["role"] == "tool" or _calls_tools(previous)):
+            self._repairs["assistant_added"] += 1
+            self._messages.append({"role": "assistant", "content": "OK."})
+        self._messages.append(message)
+
+    def _add_answer(self, message: Json, may_be_prefill: bool) -> None:
+        if message["content"] or self._takes.empty_assistant or may_be_prefill:
+            self._add_assistant(message)
+        else:
+            self._repairs["empty_turn_dropped"] += 1
+
+    def _add_assistant(self, message: Json) -> None:
+        if "reasoning" in message and self._takes.reasoning_field != "reasoning":
+            message = self._with_own_reasoning_field(message)
+        if len(self._messages) == self._leading:
+            if not self._takes.assistant_first:
+                self._messages.append(self._made_up_user())
+        elif not self._takes.repeated_assistants and (previous := self._messages[-1])["role"] == "assistant":
+            if "tool_calls" in previous and not self._takes.user_after_result:
+                pass  # a template that skips calls when it counts turns
+            elif "tool_calls" in previous or ("tool_calls" in message and not self._takes.text_beside_calls):
+                self._messages.append(self._made_up_user())
+            else:
+                self._merge(message, "assistants_merged")
+                return
+        self._messages.append(message)
+
+    def _with_own_reasoning_field(self, message: Json) -> Json:
+        if self._takes.reasoning_field is None:
+            self._repairs["reasoning_not_printed"] += 1
+            return message
+        self._repairs["reasoning_field"] += 1
+        return message | {self._takes.reasoning_field: message["reasoning"]}
+
+    def _add_calls(self, message: Json, results: list[Json]) -> None:
+        if self._takes_any_calls:
+            self._add_assistant(message)
+            self._messages += results
+            return
+        calls = message["tool_calls"]
+        answers = _pair(calls, results)
+        if self._ids:
+            message, answers = self._renamed(self._ids, message, answers)
+        if not self._takes.prints_calls:
+            self._repairs["calls_not_printed"] += len(calls)
+        if message["content"] and not self._takes.text_beside_calls:
+            message = self._without_text(message)
+        strays = []
+        if not self._takes.stray_results:  # as user text, they must not come between a call and its result
+            strays = [result for place, result in answers if place is None]
+            answers = [(place, result) for place, result in answers if place is not None]
+
+        if len(calls) == 1 or self._takes.parallel_calls:
+            self._add_assistant(message)
+            self._add_results([result for _, result in answers])
+        else:
+            self._add_one_by_one(message, answers)
+        for result in strays:
+            self._add_stray_result(result)
+
+    def _renamed(self, ids: CallIds, message: Json, answers: list[_Answer]) -> tuple[Json, list[_Answer]]:
+        calls = []
+        for place, call in enumerate(message["tool_calls"]):
+            calls.append(call | {"id": ids.for_call(call, place)})
+            if calls[-1]["id"] != call["id"]:
+                self._repairs["call_id"] += 1
+        renamed = [
+            (place, ids.stray(result) if place is None else result | {"tool_call_id": calls[place]["id"]})
+            for place, result in answers
+        ]
+        return message | {"tool_calls": calls}, renamed
+
+    def _without_text(self, message: Json) -> Json:
+        """The reasoning stays with the calls, since templates print it there if anywhere."""
+        content = message["content"]
+        if isinstance(content, str) and content.isspace():
+            self._repairs["blank_text_dropped"] += 1
+        else:
+            self._repairs["text_split"] += 1
+            self._add_assistant({"role": "assistant", "content": content})
+        return message | {"content": ""}
+
+    def _add_one_by_one(self, message: Json, answers: list[_Answer]) -> None:
+        self._repairs["calls_split"] += 1
+        results_of: list[list[Json]] = [[] for _ in message["tool_calls"]]
+        for place, result in answers:
+            results_of[-1 if place is None else place].append(result)
+        for call, results in zip(message["tool_calls"], results_of, strict=True):
+            self._add_assistant(message | {"tool_calls": [call]})
+            self._add_results(results)
+            message = {"role": "assistant", "content": ""}
+
+    def _add_results(self, results: list[Json]) -> None:
+        if self._takes.tool_role:
+            self._messages += results
+            return
+        for result in results:
+            self._add_as_user(result, "result_as_user")
+
+    def _add_stray_result(self, result: Json) -> None:
+        if self._takes.stray_results:
+            self._add_results([self._ids.stray(result) if self._ids else result])
+        else:
+            self._add_as_user(result, "result_as_user")
+
+    def _made_up_user(self) -> Json:
+        self._repairs["user_added"] += 1
+        self._added_users += 1
+        # No two are equal: Mistral's templates print the tools before each message that equals the last.
+        number = f" ({self._added_users})" if self._added_users > 1 else ""
+        return {"role": "user", "content": f"Continue{number}."}
+
+    def _merge(self, message: Json, kind: str) -> None:
+        self._repairs[kind] += 1
+        previous = self._messages[-1]
+        texts = {"content", "reasoning", self._takes.reasoning_field} & previous.keys() & message.keys()
+        joined = {key: _join(previous[key], message[key]) for key in texts if key}
+        self._messages[-1] = previous | message | joined | {"role": previous["role"]}
+
+
+def _calls_tools(message: Json) -> bool:
+    return message["role"] == "assistant" and "tool_calls" in message
+
+
+def _turns(messages: list[Json]) -> Iterator[tuple[Json, list[Json]]]:
+    """Each message; one that calls tools comes with the results that directly follow it."""
+    position = 0
+    while position < len(messages):
+        message = messages[position]
+        position = start = position + 1
+        if _calls_tools(message):
+            while position < len(messages) and messages[position]["role"] == "tool":
+                position += 1
+        yield message, messages[start:position]
+
+
+def _pair(calls: list[Json], results: list[Json]) -> list[_Answer]:
+    """Calls that share an id are answered in order."""
+    places: dict[str, list[int]] = {}
+    for place in reversed(range(len(calls))):
+        places.setdefault(calls[place]["id"], []).append(place)
+    answers: list[_Answer] = []
+    for result in results:
+        waiting = places.get(result["tool_call_id"], [])
+        answers.append((waiting[-1] if waiting else None, result))
+        if len(waiting) > 1:
+            waiting.pop()
+    return answers
+
+
+def _join(first: Any, second: Any) -> Any:
+    if isinstance(first, list) or isinstance(second, list):
+        return [*_parts(first), *_parts(second)]
+    return f"{first}\n\n{second}" if first and second else first or second
+
+
+def _parts(content: Any) -> list[Json]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []

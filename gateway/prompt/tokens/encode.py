@@ -1,0 +1,240 @@
+"""A conversation to the ids of its prompt: repair, render, tokenize, and keep the ids that were sampled."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gateway.errors import ApiError, SetupError, bad_request
+from gateway.jsontext import Json, well_formed
+from gateway.prompt.clean import Conversation
+from gateway.prompt.repairs.probe import TOOL_NAME, sample_messages
+from gateway.prompt.repairs.quirks import Quirks
+from gateway.prompt.repairs.repair import repair
+from gateway.prompt.repairs.schemas import example_tool
+from gateway.prompt.template import ChatTemplate, TemplateError
+from gateway.prompt.tokens.echo import PREFIX_OUTCOMES, Echo, check_ids, last_assistant, read_echo
+from gateway.prompt.tokens.markers import MarkedTemplate, Markers
+from gateway.prompt.tokens.opening import OpeningFinder
+from gateway.prompt.tokens.prefix import Splicer
+from gateway.prompt.tokens.segments import CACHE_BYTES, SegmentEncoder
+from gateway.prompt.tokens.tokenizer import Tokenizer
+
+__all__ = ["PREFIX_OUTCOMES", "Prompt", "PromptEncoder"]
+
+_SLICE_CHARACTERS = 2**16
+_MOST_CHARACTERS_A_TOKEN = 8  # on average, in ordinary text
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    opening: str  # what the prompt already holds of the assistant's new turn
+    prefix: str  # one of PREFIX_OUTCOMES
+    repairs: Counter[str]
+
+
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    """What a request says about its prompt, besides the conversation."""
+
+    add_generation_prompt: bool
+    continue_final_message: bool
+    documents: list[Json] | None
+    context_length: int | None = None
+
+
+class PromptEncoder:
+    """No client string becomes a special token. Threads may share an encoder."""
+
+    def __init__(
+        self,
+        template: ChatTemplate,
+        tokenizer: Tokenizer,
+        quirks: Quirks,
+        end_of_turn_ids: frozenset[int],
+        markers: Sequence[str] = (),
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        """Raises SetupError unless sample prompts come out exactly as a plain encoding has them."""
+        self._tokenizer = tokenizer
+        self._quirks = quirks
+        self._end_ids = end_of_turn_ids
+        self._markers = Markers(tokenizer)
+        self._segments = SegmentEncoder(tokenizer, self._markers, cache_bytes)
+        self._inserted = {marker: self._markers.mark(marker) for marker in markers}
+        self._template = self._mark_template(template)
+        self._openings = OpeningFinder(self._template, self._markers, end_of_turn_ids)
+        self._splicer = Splicer(self._template, self._markers, self._segments, quirks, end_of_turn_ids)
+
+    def mark(self, marker: str) -> str:
+        """One of `markers`, as text that encodes to the real token. Send it nowhere but to this encoder."""
+        return self._inserted[marker]
+
+    def text(
+        self,
+        conversation: Conversation,
+        *,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        documents: list[Json] | None = None,
+        required_prefix: list[int] | None = None,
+    ) -> str:
+        """The prompt that `encode` gives, for a person to read."""
+        layout = _Layout(add_generation_prompt, continue_final_message, documents)
+        prompt = self._encode(conversation, layout, required_prefix)
+        if prompt.prefix == "kept":
+            return self._tokenizer.decode(prompt.ids)
+        return self._plain(self._render(repair(conversation, self._quirks), layout))
+
+    def encode(
+        self,
+        conversation: Conversation,
+        *,
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        documents: list[Json] | None = None,
+        required_prefix: list[int] | None = None,
+        context_length: int | None = None,
+    ) -> Prompt:
+        """Takes a cleaned conversation, not yet repaired. Raises ApiError (400).
+
+        The prompt starts with `required_prefix`. If it would not by itself, that prefix stands for
+        everything up to the end of the last assistant message.
+        """
+        layout = _Layout(add_generation_prompt, continue_final_message, documents, context_length)
+        return self._encode(conversation, layout, required_prefix)
+
+    def _encode(self, conversation: Conversation, layout: _Layout, required: list[int] | None) -> Prompt:
+        if not conversation.messages:
+            raise bad_request("messages", "must hold at least one message")
+        echo = read_echo(conversation.messages, self._tokenizer.vocab_size)
+        spliced = self._splice(conversation, layout, echo) if isinstance(echo, Echo) else echo
+        prompt = spliced if isinstance(spliced, Prompt) else self._from_text(conversation, layout, spliced)
+        if not required:
+            return prompt
+
+        check_ids(required, self._tokenizer.vocab_size, "required_prefix_token_ids")
+        if prompt.ids[: len(required)] == required:
+            return replace(prompt, prefix="kept")
+        position = last_assistant(conversation.messages)
+        if position is None:
+            problem = (
+                "the messages do not start with these ids, and have no assistant turn for them to replace"
+            )
+        elif isinstance(
+            spliced := self._splice(conversation, layout, Echo(position, required, None)), Prompt
+        ):
+            return spliced
+        else:
+            problem = f"the prompt cannot be made to start with these ids ({spliced})"
+        raise bad_request("required_prefix_token_ids", problem, code="prefix_not_kept")
+
+    def _from_text(self, conversation: Conversation, layout: _Layout, outcome: str) -> Prompt:
+        repaired = repair(conversation, self._quirks)
+        marked = self._render(repaired, layout)
+        return Prompt(
+            self._segments.encode(marked), self._opening(repaired, layout, marked), outcome, repaired.repairs
+        )
+
+    def _splice(self, conversation: Conversation, layout: _Layout, echo: Echo) -> Prompt | str:
+        """The prompt that starts with the echoed ids, or the outcome that says why there is none."""
+        ids = echo.prompt_ids + (echo.sampled_ids or [])
+        if layout.continue_final_message and echo.position == len(conversation.messages) - 1:
+            if ids[-1] in self._end_ids:
+                return "turn_ended"
+            return self._continued(conversation, echo, ids)
+        repaired = self._splicer.with_stand_in(conversation, echo.position)
+        try:
+            marked = self._render(repaired, layout)
+        except ApiError:  # it may quote the stand-in; if the request is at fault, its own rendering says so
+            return "no_seam"
+        remainder = self._splicer.remainder(
+            repaired, marked, ids if echo.sampled_ids is None else echo.sampled_ids
+        )
+        if remainder is None:
+            return "no_seam"
+        return Prompt(ids + remainder, self._opening(repaired, layout, marked), "kept", repaired.repairs)
+
+    def _continued(self, conversation: Conversation, echo: Echo, ids: list[int]) -> Prompt:
+        """A turn that was cut goes on from its last id."""
+        earlier = repair(replace(conversation, messages=conversation.messages[:-1]), self._quirks)
+        start = self._plain(self._openings.generation_prompt(earlier))
+        sampled = (
+            conversation.messages[-1]["content"]
+            if echo.sampled_ids is None
+            else self._tokenizer.decode(echo.sampled_ids)
+        )
+        return Prompt(ids, start + self._plain(str(sampled)), "kept", earlier.repairs)
+
+    def _opening(self, repaired: Conversation, layout: _Layout, marked: str) -> str:
+        last = repaired.messages[-1]
+        if layout.continue_final_message:
+            if last["role"] != "assistant":
+                return ""
+            opening = self._openings.prefilled_turn(repaired)
+            return self._plain(opening if opening and marked.endswith(opening) else last["content"])
+        opening = self._openings.generation_prompt(repaired) if layout.add_generation_prompt else ""
+        return self._plain(opening) if marked.endswith(opening) else ""
+
+    def _render(self, repaired: Conversation, layout: _Layout) -> str:
+        try:
+            marked = self._template.render(
+                repaired,
+                add_generation_prompt=layout.add_generation_prompt,
+                continue_final_message=layout.continue_final_message,
+                documents=layout.documents,
+            )
+        except TemplateError as error:
+            problem = f"The chat template refused this request: {well_formed(str(error))}"
+            raise bad_request(None, problem, code="template_error") from None
+        if layout.context_length:
+            self._refuse_far_too_long(marked, layout.context_length)
+        return marked
+
+    def _refuse_far_too_long(self, marked: str, context_length: int) -> None:
+        """Tokenizing takes over a hundred bytes a character, so such a text is first counted in slices."""
+        if len(marked) <= max(_MOST_CHARACTERS_A_TOKEN * context_length, _SLICE_CHARACTERS):
+            return
+        text, count = self._plain(marked), 0
+        for start in range(0, len(text), _SLICE_CHARACTERS):
+            count += len(self._tokenizer.encode(text[start : start + _SLICE_CHARACTERS]))
+            if count > 1.1 * context_length:  # each cut may add a token or two
+                problem = f"The maximum context length is {context_length} tokens; the prompt has more."
+                raise bad_request("messages", problem, "context_length_exceeded")
+
+    def _plain(self, marked: str) -> str:
+        return well_formed(self._markers.unmark(marked))
+
+    def _mark_template(self, template: ChatTemplate) -> MarkedTemplate:
+        for builds_role_tokens in (False, True):
+            marked = MarkedTemplate(template, self._markers, builds_role_tokens=builds_role_tokens)
+            if all(self._agrees(template, marked, sample) for sample in _samples(self._quirks)):
+                return marked
+        raise SetupError(
+            "Token mode cannot keep clients' text apart from special tokens with this chat template and "
+            "tokenizer: a sample prompt, encoded piece by piece, differs from its plain encoding. "
+            "The template may build a special token from parts; write the token whole, or use --mode chat."
+        )
+
+    def _agrees(self, template: ChatTemplate, marked: MarkedTemplate, sample: Conversation) -> bool:
+        try:
+            before = template.render(sample)
+        except TemplateError:
+            return True  # requests of this shape will get the template's own message
+        try:
+            ids = self._segments.encode(marked.render(sample))
+        except (TemplateError, ApiError, KeyError, ValueError):  # the last two: it cut a placeholder
+            return False
+        # The clock may have moved on between the renderings.
+        return ids == self._tokenizer.encode(before) or ids == self._tokenizer.encode(template.render(sample))
+
+
+def _samples(quirks: Quirks) -> list[Conversation]:
+    with_tools = sample_messages("system user calls result result assistant user text_and_call result")
+    with_tools[-2]["reasoning"] = "A thought."
+    samples = [
+        Conversation(sample_messages("user")),
+        Conversation(sample_messages("system user assistant user"), options={"enable_thinking": False}),
+        Conversation(with_tools, [example_tool(TOOL_NAME)], {"enable_thinking": True}),
+    ]
+    return [repair(sample, quirks) for sample in samples]

@@ -1,0 +1,83 @@
+"""Finds how much of the assistant's new turn a prompt already holds. The parser starts from there."""
+
+from dataclasses import replace
+
+from gateway.jsontext import Json
+from gateway.prompt.clean import Conversation
+from gateway.prompt.template import TemplateError
+from gateway.prompt.tokens.markers import MarkedTemplate, Markers, new_secret
+
+
+def context_before(messages: list[Json], position: int) -> list[Json]:
+    """The least that a template needs before a message: the system messages, and a user turn if it is none.
+
+    Questions about the end of a long conversation are put to such a short one, which is cheap to render.
+    """
+    leading = 0
+    while leading < position and messages[leading]["role"] in ("system", "developer"):
+        leading += 1
+    if messages[position]["role"] == "user" or (
+        position == leading and messages[position]["role"] == "system"
+    ):
+        return messages[:leading]
+    users = (messages[n] for n in reversed(range(leading, position)) if messages[n]["role"] == "user")
+    return [*messages[:leading], next(users, {"role": "user", "content": "Hello"})]
+
+
+class OpeningFinder:
+    def __init__(self, template: MarkedTemplate, markers: Markers, end_of_turn_ids: frozenset[int]) -> None:
+        self._template = template
+        self._markers = markers
+        self._end_ids = end_of_turn_ids
+        self._sentinel = new_secret()
+
+    def generation_prompt(self, conversation: Conversation) -> str:
+        """Marked. Empty if the template has none, or if it cannot be told from the messages."""
+        before = self._ending(conversation.messages)
+        closed = self._after_sentinel(conversation, before, add_generation_prompt=False)
+        opened = self._after_sentinel(conversation, before, add_generation_prompt=True)
+        if opened != closed:
+            return opened[self._markers.common_length(closed, opened) :]
+        # The template opens a turn whether it is asked to or not, or never does.
+        ends = [end for token_id, _, end in self._markers.find_all(opened) if token_id in self._end_ids]
+        return opened[ends[-1] :] if ends else ""
+
+    def prefilled_turn(self, conversation: Conversation) -> str:
+        """Marked: the last message as far as it goes, with the start of its turn."""
+        *earlier, last = conversation.messages
+        before = self._ending(earlier)
+        closed = self._after_sentinel(conversation, before, add_generation_prompt=False)
+        opened = self._after_sentinel(conversation, [*before, last], continue_final_message=True)
+        return opened[self._markers.common_length(closed, opened) :]
+
+    def _ending(self, messages: list[Json]) -> list[Json]:
+        """A short conversation that ends as this one does, with the sentinel after its last text."""
+        if not messages:
+            return []
+        start = len(messages) - 1
+        while start > 0 and messages[start]["role"] == "tool":
+            start -= 1
+        last = messages[-1]
+        if last["role"] == "assistant" or not isinstance(last["content"], str):
+            last = {"role": last["role"], "content": "", "tool_call_id": last.get("tool_call_id")}
+        last = last | {"content": last["content"] + self._sentinel}
+        return [*context_before(messages, start), *messages[start:-1], last]
+
+    def _after_sentinel(
+        self,
+        conversation: Conversation,
+        messages: list[Json],
+        *,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
+    ) -> str:
+        try:
+            text = self._template.render(
+                replace(conversation, messages=messages),
+                add_generation_prompt=add_generation_prompt,
+                continue_final_message=continue_final_message,
+            )
+        except TemplateError:
+            return ""
+        _, found, after = text.rpartition(self._sentinel)
+        return after if found else ""
