@@ -13,7 +13,8 @@ HELLO = conversation(user("Hello"))
 
 
 def test_importing_loads_no_template_or_tokenizer_library():
-    code = "import sys, gateway.prompt.tokens.encode; sys.exit(bool({'jinja2', 'tokenizers'} & set(sys.modules)))"
+    code = "import sys, gateway.prompt.tokens.encode\n"
+    code += "sys.exit(bool({'jinja2', 'tokenizers'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -50,7 +50,7 @@ class Envelope:
         before, after = self.before, self.after
         if not events.startswith(before, start):
             return [], start
-        end = events.rfind(after, start + len(before))
+        end = events.rfind(b'"' + after, start + len(before)) + 1
         strings = events[start + len(before) : end].split(after + before) if end > 0 else []
         joined = b",".join(strings)
         try:

@@ -1,0 +1,218 @@
+"""What turngate costs, beside a bare relay and other proxies: `python -m tests.benchmarks.proxy`.
+
+The proxy has one core, and the backend and the clients share another. Every load is bounded.
+"""
+
+import argparse
+import asyncio
+import os
+import resource
+import shlex
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import uvloop
+
+from tests.benchmarks.proxy import chart, traffic
+from tests.benchmarks.proxy.proxies import COMMANDS, CORES, PEERS, SERVE, started
+from tests.benchmarks.proxy.traffic import CHAT, agent_turn, chat_body, connection
+from tests.support.gateway import TURNGATE
+from tests.support.models import write_tokenizer
+
+STREAM = chat_body(stream=True)
+# Tokens in a reply, seconds between them, connections, requests on each, and the request.
+LOADS = {
+    "paced": (100, 0.02, 64, 1, STREAM),
+    "backlog": (2000, 0, 4, 2, STREAM),
+    "small": (20, 0, 8, 50, chat_body(stream=False)),
+    "agent": (20, 0, 2, 20, chat_body(stream=False, turns=100)),
+}
+ROUND_SECONDS = 300
+
+
+async def cost(backend, proxy, tokens, tick, connections, repeats, body, path=CHAT):
+    """Microseconds of CPU for each token of a stream, or for each whole request."""
+
+    async def client():
+        async with connection(proxy.port) as ask:
+            return [await ask(body, path) for _ in range(repeats)][-1]
+
+    said = agent_turn(tokens)
+    backend.say(said, tick)
+    before = proxy.cpu_seconds()
+    replies = await asyncio.wait_for(asyncio.gather(*(client() for _ in range(connections))), ROUND_SECONDS)
+    spent = proxy.cpu_seconds() - before
+    for reply in replies:
+        assert b"write" in reply, f"{proxy.name} lost output"
+        assert not tick or reply.count(b"data:") > tokens * 0.4, f"{proxy.name} held tokens back"
+        assert not proxy.name.startswith("turngate") or b"think>" not in reply, "turngate did not parse"
+    return spent * 1e6 / (connections * repeats * (len(said) if b'"stream":true' in body else 1))
+
+
+async def best(rounds, runs):
+    """The runs take turns, so that noise hits them alike."""
+    results = [{name: await run() for name, run in runs.items()} for _ in range(rounds)]
+    return {name: min(result[name] for result in results) for name in runs}
+
+
+def row(label, cells):
+    print(f"{label:24}" + "".join(f"{cell:>20}" for cell in cells), flush=True)
+
+
+async def peers(backend, options):
+    commands = COMMANDS | dict(
+        peer.split("=", 1) if "=" in peer else (peer, PEERS[peer]) for peer in options.peer
+    )
+    async with AsyncExitStack() as stack:
+        proxies = [await stack.enter_async_context(started(*entry, backend)) for entry in commands.items()]
+        row("CPU, µs (ratio)", commands)
+        ratios = {}
+        for load, shape in LOADS.items():
+            runs = {
+                proxy.name: lambda proxy=proxy, shape=shape: cost(backend, proxy, *shape) for proxy in proxies
+            }
+            costs = await best(options.rounds, runs)
+            ratios[load] = {name: spent / costs["relay"] for name, spent in costs.items()}
+            row(load, [f"{costs[name]:.1f} ({ratio:.2f})" for name, ratio in ratios[load].items()])
+        row("memory, MiB", [f"{proxy.memory_bytes() / 2**20:.0f}" for proxy in proxies])
+    if options.chart:
+        options.chart.write_text(chart.svg(ratios))
+
+
+async def streams(backend, options):
+    """The tick grows with the streams, so that the backend's own core keeps up."""
+    row("Streams at once", ("µs a token", "KiB a stream"))
+    async with started("turngate", COMMANDS["turngate"], backend) as proxy:
+        idle = proxy.memory_bytes()
+        for count in (10, 100, 1000):
+            shape = (100, max(0.02, count / 10_000), count, 1, STREAM)
+            running = asyncio.create_task(
+                best(options.rounds, {"": lambda shape=shape: cost(backend, proxy, *shape)})
+            )
+            peak = idle
+            while not (await asyncio.wait([running], timeout=0.5))[0]:
+                peak = max(peak, proxy.memory_bytes())
+            row(
+                str(count),
+                (
+                    f"{running.result()['']:.1f}",
+                    f"{(peak - idle) / count / 1024:.0f}" if count >= 100 else "",
+                ),
+            )
+
+
+async def routes(backend, options):
+    row("Route", ("µs a paced token", "ratio to chat"))
+    with tempfile.TemporaryDirectory() as folder:
+        in_token_mode = (
+            f"{COMMANDS['turngate']} --mode tokens --tokenizer {shlex.quote(write_tokenizer(Path(folder)))}"
+        )
+        async with (
+            started("turngate", COMMANDS["turngate"], backend) as chat,
+            started("turngate, token mode", in_token_mode, backend) as tokens,
+        ):
+            paced = LOADS["paced"]
+            runs = {
+                "chat": lambda: cost(backend, chat, *paced),
+                "token mode": lambda: cost(backend, tokens, *paced),
+                "responses": lambda: cost(
+                    backend, chat, *paced[:-1], traffic.responses_body(), "/v1/responses"
+                ),
+            }
+            costs = await best(options.rounds, runs)
+    for name, spent in costs.items():
+        row(name, (f"{spent:.1f}", f"{spent / costs['chat']:.2f}"))
+
+
+async def delays_through(port, *, beside_large):
+    """Milliseconds from request to first token, and that each later token took to arrive."""
+    first, later, large = [], [], chat_body(stream=False, turns=2500)
+
+    async def client(number):
+        await asyncio.sleep(number * 0.031)
+        async with connection(port) as ask:
+            for _ in range(25):
+                arrivals, asked = [], time.perf_counter()
+                await ask(
+                    STREAM, on_data=lambda data, seen=arrivals: seen.append((time.perf_counter(), data))
+                )
+                stamps = [
+                    (at, float(sent)) for at, data in arrivals for sent in traffic.STAMPED.findall(data)
+                ]
+                first.append((stamps[0][0] - asked) * 1000)
+                later.extend((at - sent) * 1000 for at, sent in stamps[1:])
+
+    clients = asyncio.gather(*map(client, range(16)))
+    async with asyncio.timeout(ROUND_SECONDS), connection(port) as ask:
+        while beside_large and not (await asyncio.wait([clients], timeout=1))[0]:
+            await ask(large)
+        await clients
+    return [quantile for values in (first, later) for quantile in statistics.quantiles(values, n=100)[49::49]]
+
+
+async def delay(backend, _):
+    row("Added delay, ms", ("first, median", "first, 99%", "later, median", "later, 99%"))
+    backend.say(traffic.stamped(20), 0.02)
+    for beside_large in (False, True):
+        direct = await delays_through(backend.port, beside_large=beside_large)
+        for name, command in COMMANDS.items():
+            async with started(name, command, backend) as proxy:
+                through = await delays_through(proxy.port, beside_large=beside_large)
+            cells = [f"{value - base:.2f}" for value, base in zip(through, direct, strict=True)]
+            row(f"{name}{', beside 10 MB' if beside_large else ''}", cells)
+
+
+async def start(backend, options):
+    async def first_reply(command):
+        async with started("turngate", command, backend) as proxy:
+            return proxy.start_seconds
+
+    async def run(*arguments):
+        began = time.perf_counter()
+        await asyncio.to_thread(subprocess.run, arguments, check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - began
+
+    runs = {
+        "relay, first reply": lambda: first_reply(COMMANDS["relay"]),
+        "serve, first reply": lambda: first_reply(SERVE),
+        "with parsers and policy": lambda: first_reply(COMMANDS["turngate"]),
+        "python alone": lambda: run(TURNGATE[0], "-c", ""),
+        "--help": lambda: run(*TURNGATE, "--help"),
+    }
+    row("Start", ["seconds"])
+    for name, seconds in (await best(options.rounds, runs)).items():
+        row(name, [f"{seconds:.2f}"])
+
+
+PARTS = {part.__name__: part for part in (peers, streams, routes, delay, start)}
+
+
+async def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--part", action="append", choices=PARTS, help="only these; repeatable")
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        help=f"{', '.join(PEERS)}, or NAME='COMMAND {{port}} {{backend}}'; repeatable",
+    )
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="write the peers' ratios to this SVG file")
+    options = parser.parse_args()
+    os.sched_setaffinity(0, CORES[-1:])
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    for name in options.part or PARTS:
+        async with traffic.Backend().serving() as backend:
+            await PARTS[name](backend, options)
+        print()
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

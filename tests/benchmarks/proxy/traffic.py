@@ -1,0 +1,215 @@
+"""A backend and a client that are cheap enough to share one core, and that never pause to think."""
+
+import asyncio
+import json
+import re
+import time
+from contextlib import asynccontextmanager
+
+from tests.support.gateway import tool
+
+CHAT = "/v1/chat/completions"
+TOOL = tool("write_note", text="string")
+_WORDS = [
+    "the",
+    "fare",
+    "for",
+    "this",
+    "route",
+    "is",
+    "240",
+    "dollars",
+    ",",
+    "and",
+    "two",
+    "bags",
+    "are",
+    "free",
+    ".",
+]
+_STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_LAST_CHUNK = b"0\r\n\r\n"
+_STAMP = b"@stamp"
+STAMPED = re.compile(rb"@(\d+\.\d+)")
+
+
+def prose(count):
+    return [" " + _WORDS[number % len(_WORDS)] for number in range(count)]
+
+
+def agent_turn(count):
+    """About 40% reasoning, 40% content and 20% one call, in tokens."""
+    call = ["<tool_call>", "\n", '{"', "name", '":', ' "', "write", "_note", '",', ' "', "arguments", '":']
+    call += [' {"', "text", '":', ' "', *prose(count // 5), '"}}', "\n", "</tool_call>"]
+    return ["<think>", *prose(count * 2 // 5), "</think>", *prose(count * 2 // 5), *call]
+
+
+def stamped(count):
+    """Tokens that each say when they were sent."""
+    return [" " + _STAMP.decode()] * count
+
+
+def chat_body(*, stream, turns=0):
+    messages = [{"role": "user", "content": "What does the trip cost?"}]
+    for turn in range(turns):
+        function = {"name": "write_note", "arguments": json.dumps({"text": "".join(prose(40))})}
+        call = {"id": f"call_{turn}", "type": "function", "function": function}
+        messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": "".join(prose(800))})
+    return _compact({"model": "m", "stream": stream, "messages": messages, "tools": [TOOL]})
+
+
+def responses_body():
+    tools = [{"type": "function", **TOOL["function"]}]
+    return _compact({"model": "m", "stream": True, "input": "What does the trip cost?", "tools": tools})
+
+
+def _compact(value):
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _envelope(kind, **choice):
+    choices = [{"index": 0, "logprobs": None, "finish_reason": None} | choice]
+    return {
+        "id": "chatcmpl-8f14e45fceea167a",
+        "object": kind,
+        "created": 1790000000,
+        "model": "m",
+        "choices": choices,
+    }
+
+
+def _whole(value, status=b"200 OK"):
+    data = _compact(value)
+    return b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s" % (
+        status,
+        len(data),
+        data,
+    )
+
+
+def _framed(event):
+    return b"%x\r\n%s\r\n" % (len(event), event)
+
+
+class Backend:
+    """Imitates continuous batching: each tick, one token to each stream, in a write of its own."""
+
+    def __init__(self):
+        self.port = 0
+        self.running = {}  # transport -> its events, and how many have been sent
+        self.say(agent_turn(20), tick=0)
+
+    def say(self, tokens, tick):
+        """With a `tick` of 0 a stream is written all at once."""
+        self.tick = tick
+        chat = [
+            {"delta": {"role": "assistant", "content": ""}},
+            *({"delta": {"content": text}} for text in tokens),
+        ]
+        self.streams = {
+            True: self._events([*chat, {"delta": {}, "finish_reason": "stop"}]),
+            False: self._events(
+                [*({"text": text} for text in tokens), {"text": "", "finish_reason": "stop"}]
+            ),
+        }
+        usage = {"prompt_tokens": 9, "completion_tokens": len(tokens), "total_tokens": 9 + len(tokens)}
+        message = {"role": "assistant", "content": "".join(tokens)}
+        self.whole = _whole(
+            _envelope("chat.completion", message=message, finish_reason="stop") | {"usage": usage}
+        )
+
+    def _events(self, choices):
+        events = [
+            b"data: %s\n\n" % _compact(_envelope("chat.completion.chunk", **choice)) for choice in choices
+        ]
+        return [*events[:-1], events[-1] + b"data: [DONE]\n\n"]
+
+    def answer(self, transport, head, start_of_body):
+        if head.startswith((b"get /v1/models", b"get /health")):
+            model = {"id": "m", "object": "model", "owned_by": "vllm", "created": 1, "max_model_len": 2**23}
+            transport.write(_whole({"object": "list", "data": [model]}))
+        elif not head.startswith((b"post /v1/chat/completions", b"post /v1/completions")):
+            transport.write(_whole({"detail": "Not Found"}, b"404 Not Found"))
+        elif not re.search(rb'"stream": ?true', start_of_body):
+            transport.write(self.whole)
+        else:
+            events = self.streams[head.startswith(b"post /v1/chat")]
+            at_once = 2 if self.tick else len(events)  # the first token does not wait for a tick
+            transport.write(_STREAM_HEAD + self._bytes(events, 0, at_once))
+            if self.tick:
+                self.running[transport] = events, at_once
+
+    def _bytes(self, events, start, end):
+        now = b"@%.6f" % time.perf_counter()
+        data = b"".join(_framed(event.replace(_STAMP, now)) for event in events[start:end])
+        return data + _LAST_CHUNK if end == len(events) else data
+
+    async def _generate(self):
+        while True:
+            await asyncio.sleep(self.tick or 0.02)
+            for transport, (events, sent) in list(self.running.items()):
+                if transport.is_closing() or sent == len(events):
+                    del self.running[transport]
+                else:
+                    transport.write(self._bytes(events, sent, sent + 1))
+                    self.running[transport] = events, sent + 1
+
+    @asynccontextmanager
+    async def serving(self):
+        server = await asyncio.get_running_loop().create_server(
+            lambda: _Connection(self), "127.0.0.1", 0, backlog=2048
+        )
+        self.port, generating = server.sockets[0].getsockname()[1], asyncio.create_task(self._generate())
+        try:
+            yield self
+        finally:
+            generating.cancel()
+            server.close()
+
+
+class _Connection(asyncio.Protocol):
+    """Keeps only the start of a request, so that a huge one does not disturb the measurement."""
+
+    def __init__(self, backend):
+        self._backend, self._start, self._size = backend, b"", 0
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def data_received(self, data):
+        self._start += data[: max(2**13 - len(self._start), 0)]
+        self._size += len(data)
+        head, ended, body = self._start.partition(b"\r\n\r\n")
+        head = head.lower()
+        length = re.search(rb"content-length: *(\d+)", head)
+        if b"chunked" in head and not data.endswith(_LAST_CHUNK):
+            return
+        if ended and self._size >= len(head) + 4 + (int(length[1]) if length else 0):
+            self._start, self._size = b"", 0
+            self._backend.answer(self._transport, head, body)
+
+
+@asynccontextmanager
+async def connection(port):
+    """Yields `ask(body, path, on_data)`, which returns the reply's body."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**26)
+
+    async def ask(body, path=CHAT, on_data=None):
+        head = f"POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
+        writer.writelines((f"{head}content-length: {len(body)}\r\n\r\n".encode(), body))
+        head = (await reader.readuntil(b"\r\n\r\n")).lower()
+        if not head.startswith(b"http/1.1 200"):
+            raise ConnectionError(head[:40])
+        if length := re.search(rb"content-length: *(\d+)", head):
+            return await reader.readexactly(int(length[1]))
+        if on_data is None:
+            return await reader.readuntil(b"\r\n" + _LAST_CHUNK)
+        while size := int(await reader.readline(), 16):
+            on_data(await reader.readexactly(size + 2))
+        return await reader.readline()
+
+    try:
+        yield ask
+    finally:
+        writer.close()
