@@ -35,7 +35,7 @@ class BackendCalls:
         self._tools = tools
         self._live = live
         self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
+        self._by_key: dict[int | str | None, _Call] = {}  # by index, by id, and the latest under None
         self._ended = 0
         self._seen_when_checked = 0
 
@@ -69,12 +69,13 @@ class BackendCalls:
     def _merge(self, delta: Json) -> None:
         function, call_id = delta.get("function") or {}, delta.get("id")
         name, arguments = function.get("name") or "", function.get("arguments")
-        call = self._by_index.get(delta.get("index"))
-        # Some servers give every call the same index, or none.
-        if call is None or (name and call.name and call_id and call.id and call_id != call.id):
-            call = self._by_index[delta.get("index")] = _Call()
+        index = delta.get("index")
+        call = self._by_key.get(call_id if index is None and call_id in self._by_key else index)
+        if call is None or (name and call.name and self._is_another(call, call_id, name, arguments)):
+            call = self._by_key[index] = self._by_key[None] = _Call()
             self._calls.append(call)
-        call.id = call.id or call_id
+        if call_id and not call.id:
+            call.id, self._by_key[call_id] = call_id, call
         if name != call.name:
             call.name += name
         if arguments not in (None, ""):
@@ -84,6 +85,15 @@ class BackendCalls:
         call.extra |= {
             key: value for key, value in delta.items() if key not in _OWN_FIELDS and value is not None
         }
+
+    def _is_another(self, call: _Call, call_id: str | None, name: str, arguments: object) -> bool:
+        """Some servers give every call the same index, or none, and no id. Others repeat or split a name."""
+        if call_id and call.id:
+            return call_id != call.id
+        if name != call.name:
+            return bool(call.fragments) or (name in self._tools and call.name in self._tools)
+        begins = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.startswith("{"))
+        return begins and not call.id and len(call.fragments) == 1 and self._is_whole(call)
 
     def _is_whole(self, call: _Call) -> bool:
         return bool(call.fragments) and call.arguments() is not None
