@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import orjson
+
 from gateway import jsontext
 from gateway.guard.rules.expression import FAILED, Expression, activate
 from gateway.guard.rules.policy import Policy, Rule
@@ -224,13 +226,12 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _readable(value: Any) -> bool:
-    for leaf in _leaves(value):
-        if isinstance(leaf, str):
-            if "\0" in leaf or (not leaf.isascii() and _UNREADABLE_TEXT.search(leaf)):
-                return False
-        elif isinstance(leaf, int) and not -(2**63) <= leaf < 2**64:
-            return False
-    return True
+    """orjson refuses the same integers and surrogates as CEL, and is far quicker than a walk in Python."""
+    try:
+        text = orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return False
+    return rb"\u0000" not in text or rb"\u0000" not in text.replace(rb"\\", b"")
 
 
 def _text(message: Json) -> str:

@@ -66,6 +66,11 @@ def test_a_condition_that_does_not_read_it_is_unharmed(condition, odd):
     assert evaluate(condition, {"ok": 1, "x": odd}) is False
 
 
+def test_the_escape_for_nul_is_ordinary_text():
+    assert evaluate("args.x.size() != 6", {"x": r"\u0000"}) is False
+    assert evaluate("args.x.size() != 2", {"x": "\\\0"}) == "failed"
+
+
 def test_a_key_with_nul_could_be_any_key():
     assert evaluate("args.amount > 500", {"amount": 1, "amount\0": 900}) == "failed"
 
