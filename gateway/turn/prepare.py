@@ -128,6 +128,9 @@ def encode_prompt(request: ChatRequest, ask: Ask, profile: Profile, mode: TokenM
     conversation = ask.conversation
     if profile.inline_markers:
         conversation = inline_reasoning(conversation, *map(mode.encoder.mark, profile.inline_markers))
+    # A rejected attempt does not hide the client's ids, unless it carried on the client's own last turn.
+    sent = len(request.messages)
+    keeps_echo = ask.is_retry and conversation.messages[sent - 1]["role"] != "assistant"
     return mode.encoder.encode(
         conversation,
         add_generation_prompt=ask.is_retry or request.add_generation_prompt is not False,
@@ -135,6 +138,7 @@ def encode_prompt(request: ChatRequest, ask: Ask, profile: Profile, mode: TokenM
         documents=request.documents,
         required_prefix=None if ask.is_retry else request.required_prefix_token_ids,
         context_length=profile.context_length,
+        echo_within=sent if keeps_echo else None,
     )
 
 

@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 
 from gateway.files.tokenizer import load_tokenizer
+from gateway.prompt.tokens.segments import SegmentEncoder
 from tests.support.backend import DONE, Output, open_stream, text_chunk
 from tests.support.gateway import USER, Said, hermes, tool
 from tests.support.models import write_tokenizer
@@ -201,6 +202,38 @@ async def test_ids_are_left_out_of_a_changed_reply_unless_the_operator_insists(
     assert not any(word in reply.text for word in ("token_ids", "log_probs", '"logprob"', "Oban"))
     reply = await (await start(policy=policy, return_token_ids=True)).chat(**fields)
     assert last_message(reply)["generation_token_ids"] == ids
+
+
+async def test_a_retry_keeps_the_echoed_ids(start, backend, tokenizer, write_policy):
+    backend.say(f"</think>{CALL}", "</think>Sorry.")
+    gateway = await start(policy=write_policy({"name": "all", "action": "retry", "message": "Not now."}))
+    echo = {"role": "assistant", "content": "Hi", "prompt_token_ids": [5, 6], "generation_token_ids": [7]}
+    await gateway.chat(tools=TOOLS, messages=[*USER, echo, *USER])
+    first, second = (tokenizer.decode(body["prompt"]) for body in backend.requests)
+    assert backend.requests[1]["prompt"][:3] == [5, 6, 7]
+    assert second.startswith(first.removesuffix("<think>"))
+    assert second.index("Oban") < second.index("Not now.")
+
+    backend.say(CALL, "</think>Sorry.")
+    reply = await gateway.chat(tools=TOOLS, messages=[*USER, echo], continue_final_message=True)
+    assert reply.said.content.endswith("Sorry.")
+
+
+async def test_a_huge_prompt_is_refused_before_it_is_tokenized(start, backend, monkeypatch):
+    backend.context_length = 500
+    gateway = await start()
+    huge = [{"role": "user", "content": "high water " * 100_000}]
+    echo = {"role": "assistant", "content": "Hi", "prompt_token_ids": [5, 6], "generation_token_ids": [7]}
+    assert (await gateway.chat(messages=[*huge, echo, *USER])).headers.get("x-turngate-prefix") == "kept"
+    monkeypatch.delattr(SegmentEncoder, "encode")
+    for messages in huge, [*USER, echo, *huge]:
+        assert (await gateway.chat(messages=messages)).error["code"] == "context_length_exceeded"
+
+
+async def test_a_misshapen_answer_format_is_a_400(start, backend):
+    backend.owner = "llamacpp"
+    reply = await (await start()).chat(response_format={"type": "json_schema", "json_schema": "x"})
+    assert (reply.status, reply.error["param"]) == (400, "response_format.json_schema")
 
 
 async def test_ids_are_never_made_up(start, backend):

@@ -79,7 +79,10 @@ class LlamaServer(Dialect):
         # On these routes it ignores `response_format`, and gives no log-probs for 0 alternatives.
         answer = body.pop("response_format", None) or {}
         if answer.get("type") in _JSON_ANSWERS:
-            body["json_schema"] = (answer.get("json_schema") or answer).get("schema") or {"type": "object"}
+            holder = answer.get("json_schema") or answer
+            if not isinstance(holder, dict):
+                raise bad_request("response_format.json_schema", "must be an object")
+            body["json_schema"] = holder.get("schema") or {"type": "object"}
         if wanted.top_logprobs is not None:
             body["logprobs"] = body["n_probs"] = max(wanted.top_logprobs, 1)
         if wanted.prompt_ids is None:

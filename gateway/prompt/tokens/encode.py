@@ -41,6 +41,7 @@ class _Layout:
     continue_final_message: bool
     documents: list[Json] | None
     context_length: int | None = None
+    echo_within: int | None = None
 
 
 class PromptEncoder:
@@ -95,19 +96,23 @@ class PromptEncoder:
         documents: list[Json] | None = None,
         required_prefix: list[int] | None = None,
         context_length: int | None = None,
+        echo_within: int | None = None,
     ) -> Prompt:
         """Takes a cleaned conversation, not yet repaired. Raises ApiError (400).
 
         The prompt starts with `required_prefix`. If it would not by itself, that prefix stands for
         everything up to the end of the last assistant message.
+        Echoed ids are looked for in the first `echo_within` messages.
         """
-        layout = _Layout(add_generation_prompt, continue_final_message, documents, context_length)
+        layout = _Layout(
+            add_generation_prompt, continue_final_message, documents, context_length, echo_within
+        )
         return self._encode(conversation, layout, required_prefix)
 
     def _encode(self, conversation: Conversation, layout: _Layout, required: list[int] | None) -> Prompt:
         if not conversation.messages:
             raise bad_request("messages", "must hold at least one message")
-        echo = read_echo(conversation.messages, self._tokenizer.vocab_size)
+        echo = read_echo(conversation.messages[: layout.echo_within], self._tokenizer.vocab_size)
         spliced = self._splice(conversation, layout, echo) if isinstance(echo, Echo) else echo
         prompt = spliced if isinstance(spliced, Prompt) else self._from_text(conversation, layout, spliced)
         if not required:
@@ -195,7 +200,8 @@ class PromptEncoder:
         """Tokenizing takes over a hundred bytes a character, so such a text is first counted in slices."""
         if len(marked) <= max(_MOST_CHARACTERS_A_TOKEN * context_length, _SLICE_CHARACTERS):
             return
-        text, count = self._plain(marked), 0
+        # Echoed ids take the place of all that comes before their stand-in.
+        text, count = self._plain(marked.rpartition(self._splicer.sentinel)[2]), 0
         for start in range(0, len(text), _SLICE_CHARACTERS):
             count += len(self._tokenizer.encode(text[start : start + _SLICE_CHARACTERS]))
             if count > 1.1 * context_length:  # each cut may add a token or two

@@ -45,14 +45,14 @@ class Splicer:
         self._segments = segments
         self._quirks = quirks
         self._end_ids = end_of_turn_ids
-        self._sentinel, self._next_sentinel = new_secret(), new_secret()
+        self.sentinel, self._next_sentinel = new_secret(), new_secret()
         self._headers = self._find_headers()
 
     def with_stand_in(self, conversation: Conversation, position: int) -> Conversation:
         """The repaired conversation, in which one stand-in takes the place of the message at `position`."""
-        stand_in: Json = {"role": "assistant", "content": self._sentinel}
+        stand_in: Json = {"role": "assistant", "content": self.sentinel}
         if calls := conversation.messages[position].get("tool_calls"):
-            arguments = jsontext.dumps_arguments({"text": self._sentinel})
+            arguments = jsontext.dumps_arguments({"text": self.sentinel})
             stand_in["tool_calls"] = [
                 call | {"function": call["function"] | {"arguments": arguments}} for call in calls
             ]
@@ -68,7 +68,7 @@ class Splicer:
 
     def remainder(self, conversation: Conversation, marked: str, sampled: list[int]) -> list[int] | None:
         """The ids that follow `sampled`, given a conversation with a stand-in and its rendering."""
-        _, found, after = marked.rpartition(self._sentinel)
+        _, found, after = marked.rpartition(self.sentinel)
         seam = self._find_seam(conversation, after) if found else None
         if seam is None:
             return None
@@ -149,7 +149,7 @@ class Splicer:
 
     def _after_sentinel(self, conversation: Conversation, messages: list[Json]) -> str:
         text = self._template.render(replace(conversation, messages=messages), add_generation_prompt=False)
-        return text.rpartition(self._sentinel)[2]
+        return text.rpartition(self.sentinel)[2]
 
     def _stand_ins(self, messages: list[Json]) -> list[int]:
         return [
@@ -161,7 +161,7 @@ class Splicer:
     def _holds_sentinel(self, message: Json) -> bool:
         calls = message.get("tool_calls")
         text = calls[-1]["function"]["arguments"] if calls else str(message["content"])
-        return self._sentinel in text[-100:]
+        return self.sentinel in text[-100:]
 
 
 def _overlap(sampled: list[int], following: list[int]) -> int:
