@@ -59,9 +59,9 @@ class ChatRequest(BaseModel):
     @classmethod
     def read(cls, body: Any) -> "ChatRequest":
         """Validate a decoded body. Raises a 400 that names the field."""
-        if isinstance(body, cls):
-            return body
         if not isinstance(body, dict):
+            if isinstance(body, cls):
+                return body
             raise bad_request(None, "The request body must be a JSON object.")
         try:
             return cls.model_validate(body)
@@ -88,7 +88,7 @@ class ChatRequest(BaseModel):
 
     @property
     def named_tool(self) -> str | None:
-        return _function_name(self.tool_choice)
+        return _function_name(choice) if (choice := self.tool_choice) else None
 
     @property
     def forces_call(self) -> bool:

@@ -68,7 +68,10 @@ class Scanner:
         """The marker that comes next, if one does."""
         while True:
             match = markers.whole_or_begun.match(self.text, self.position)
-            self.ran_out = match.lastindex is None if match else self.position == len(self.text)
+            if match is None and self.position < len(self.text):
+                self.ran_out, self.matched = False, ""
+                return None
+            self.ran_out = match is None or match.lastindex is None
             if not self.ran_out:
                 return self._found(markers, match)
             if self.closed:
@@ -118,20 +121,22 @@ class Scanner:
                 return self.text[start:end], self._found(markers, match)
             yield
 
-    def run(self, characters: re.Pattern[str]) -> Steps[str]:
+    def run(self, characters: re.Pattern[str] = _SPACES) -> Steps[str]:
         """Consume a run of characters; the pattern is one character class and a star."""
-        pieces = []
-        while True:
-            if match := characters.match(self.text, self.position):
-                pieces.append(match.group())
-                self.position = match.end()
-            self.ran_out = self.position == len(self.text)
-            if self.closed or not self.ran_out:
-                return "".join(pieces)
+        start, run = self.position, characters.match(self.text, self.position)
+        self.position = end = run.end() if run else start
+        self.ran_out = end == len(self.text)
+        if not self.ran_out:
+            return self.text[start:end]
+        pieces = [self.text[start:]]
+        while self.ran_out and not self.closed:
             yield
+            run = characters.match(self.text, self.position)
+            pieces.append(self.advance(len(run.group()) if run else 0))
+            self.ran_out = self.drained
+        return "".join(pieces)
 
-    def spaces(self) -> Steps[str]:
-        return self.run(_SPACES)
+    spaces = run
 
     def _found(self, markers: Markers, match: re.Match[str] | None) -> str | None:
         if match is None or match.lastindex is None:

@@ -38,7 +38,8 @@ class Driver:
         self._client = client
         self._settings = settings
         self._record = record
-        self._backend_headers = [*(h for h in backend_headers if h[0] != b"content-type"), _JSON_BODY]
+        self._backend_headers = [header for header in backend_headers if header[0] != b"content-type"]
+        self._backend_headers.append(_JSON_BODY)
         self._reply_headers = reply_headers
 
     async def whole(self, request: web.BaseRequest) -> web.StreamResponse:

@@ -114,13 +114,12 @@ def _report_turn(record: Record, turn: Turn, metrics: Metrics, line: Json) -> No
 def _report_tokens(record: Record, turn: Turn, metrics: Metrics, line: Json, duration: float) -> None:
     usage, model = turn.usage or {}, record.model_label
     generated = count_of(usage, "completion_tokens")
-    counts = {
-        "prompt": count_of(usage, "prompt_tokens"),
-        "completion": generated,
-        "cached": count_of(usage.get("prompt_tokens_details"), "cached_tokens"),
-        "reasoning": count_of(usage.get("completion_tokens_details"), "reasoning_tokens"),
-    }
-    for kind, count in counts.items():
+    counts = [("prompt", count_of(usage, "prompt_tokens")), ("completion", generated)]
+    if details := usage.get("prompt_tokens_details"):
+        counts.append(("cached", count_of(details, "cached_tokens")))
+    if details := usage.get("completion_tokens_details"):
+        counts.append(("reasoning", count_of(details, "reasoning_tokens")))
+    for kind, count in counts:
         if count:
             line[f"{kind}_tokens"] = count
             metrics.child(metrics.tokens, model, kind).inc(count)

@@ -1,6 +1,6 @@
 """The fast path for a stream. Nearly every event differs from the one before only in one string."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import orjson
 
@@ -18,6 +18,10 @@ class Envelope:
     index: int
     is_reasoning: bool
     has_fitted: bool = False
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.size = len(self.before) + len(self.after)
 
     @classmethod
     def of(cls, event: bytes, holder: Json, key: str, index: int, *, is_reasoning: bool) -> "Envelope | None":
@@ -34,16 +38,15 @@ class Envelope:
 
     def only_text(self, data: bytes) -> str:
         """The text, if `data` is exactly one event that fits. Otherwise empty."""
-        if data.startswith(self.before) and data.endswith(self.after):
-            string = data[len(self.before) : -len(self.after)]
-            if string[:1] == string[-1:] == b'"' and b"\n" not in string:
-                try:
-                    text: str = orjson.loads(string)
-                except orjson.JSONDecodeError:
-                    return ""
-                self.has_fitted = True
-                return text
-        return ""
+        string = data.removeprefix(self.before).removesuffix(self.after)
+        if len(data) - len(string) != self.size:
+            return ""
+        try:
+            text = orjson.loads(string)
+        except orjson.JSONDecodeError:
+            return ""
+        self.has_fitted = True
+        return text if type(text) is str else ""
 
     def texts(self, events: bytes, start: int) -> tuple[list[str], int]:
         """The texts of the events from `start` on that fit, and where those events end."""
