@@ -8,6 +8,9 @@ from gateway.files.records import read_text
 from gateway.files.tokenizer import TokenizerFiles, load_tokenizer
 from gateway.prompt.template import ChatTemplate
 
+# Without a tokenizer. Templates add these to strings, which fails if they are undefined.
+_UNKNOWN_TOKENS = {"bos_token": "", "eos_token": ""}
+
 
 @dataclass(frozen=True)
 class ModelFiles:
@@ -21,6 +24,6 @@ def load_model_files(tokenizer: str | None, chat_template: str | None) -> ModelF
     if source is None:
         return ModelFiles(files)
     try:
-        return ModelFiles(files, ChatTemplate(source, files.variables if files else {}))
+        return ModelFiles(files, ChatTemplate(source, files.variables if files else _UNKNOWN_TOKENS))
     except SetupError as error:
         raise SetupError(f"{chat_template or tokenizer}: {error}") from None

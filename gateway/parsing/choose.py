@@ -1,10 +1,11 @@
 """From parser names to a syntax, with the checks that must stop start-up."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from gateway.errors import SetupError
 from gateway.parsing.engine import Syntax
+from gateway.parsing.format import Start
 from gateway.parsing.markers import any_of, spelled
 from gateway.parsing.registry import FROM_TOKENIZER, REASONING_PARSERS, TOOL_PARSERS
 
@@ -17,8 +18,8 @@ def is_gpt_oss(model_name: str | None) -> bool:
 
 def canonical_names(tool_name: str | None, reasoning_name: str | None) -> tuple[str | None, str | None]:
     """Resolve aliases. None means no parser."""
-    tool_name = tool_name and TOOL_PARSERS.canonical(tool_name)
-    reasoning_name = reasoning_name and REASONING_PARSERS.canonical(reasoning_name)
+    tool_name = None if tool_name is None else TOOL_PARSERS.canonical(tool_name)
+    reasoning_name = None if reasoning_name is None else REASONING_PARSERS.canonical(reasoning_name)
     given = {tool_name, reasoning_name} - {None}
     if FROM_TOKENIZER in given and len(given) > 1:
         raise SetupError(
@@ -33,9 +34,10 @@ def choose_syntax(
     reasoning_name: str | None,
     *,
     vocabulary: Collection[str] | None = None,
+    options: Mapping[str, Any] = {},
     response_template: Any = None,
 ) -> Syntax:
-    """Without a vocabulary, the tokens that a format needs are not checked."""
+    """Without a vocabulary, the tokens that a format needs are not checked. `options` are the defaults."""
     tool_name, reasoning_name = canonical_names(tool_name, reasoning_name)
     if FROM_TOKENIZER in (tool_name, reasoning_name):
         from gateway.parsing.response_template import described_syntax
@@ -45,7 +47,8 @@ def choose_syntax(
     reasoning = REASONING_PARSERS[reasoning_name] if reasoning_name else None
     if tools and vocabulary is not None:
         _require(tools.required_tokens, vocabulary, f"{TOOL_PARSERS.flag} {tool_name}")
-    if reasoning and vocabulary is not None:
+    is_unused = reasoning and reasoning.tokens_if_thinking and reasoning.start(options) is Start.OFF
+    if reasoning and vocabulary is not None and not is_unused:
         _require(reasoning.required_tokens, vocabulary, f"{REASONING_PARSERS.flag} {reasoning_name}")
     if tools and tools.companion and not reasoning:
         reasoning = REASONING_PARSERS[tools.companion]

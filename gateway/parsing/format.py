@@ -130,6 +130,7 @@ class ReasoningFormat:
     rewrite: Callable[[Options], Rewrite | None] | None = None
     end_of_turn: tuple[str, ...] = ()
     required_tokens: tuple[str, ...] = ()
+    tokens_if_thinking: bool = False  # those are required only if the default options start reasoning
     layout: Layout | None = None
 
     @cached_property

@@ -32,6 +32,7 @@ def check_parsers(settings: ModelSettings, files: ModelFiles, model_name: str | 
         return choose_syntax(
             *named_parsers(settings),
             vocabulary=tokenizer.tokenizer.get_vocab() if tokenizer and tokenizer.tokenizer else None,
+            options=settings.default_chat_template_kwargs,
             response_template=tokenizer.config.get("response_template") if tokenizer else None,
         )
     except SetupError as error:
@@ -49,7 +50,11 @@ def resolve_profile(
     render = template.render if template else served.render
     end_of_turn = _end_of_turn(files, served)
     source, options = template.source if template else None, settings.default_chat_template_kwargs
-    detection = detect(render, source, options=options, end_of_turn=end_of_turn) if render else None
+    # Without an end token, the template would print a call and the next turn as one.
+    stand_in = {"eos_token": "<|endoftext|>"} if template and not template.variables.get("eos_token") else {}
+    detection = (
+        detect(render, source, options=stand_in | options, end_of_turn=end_of_turn) if render else None
+    )
     names = [name for name in (served.name, served.root, settings.tokenizer) if name]
     parsers = choose_parsers(
         settings,

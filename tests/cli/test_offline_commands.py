@@ -88,3 +88,14 @@ def test_parse_reports_bad_lines_and_writes_the_rest(tmp_path):
     assert [completion["choices"][0]["message"]["content"] for completion in written] == ["a\u2028b"] * 2
     assert [number for number in range(1, 8) if f"line {number}:" in result.stderr] == [3, 4, 5, 6]
     assert result.exit_code == 1
+
+
+def test_a_template_needs_no_tokenizer_for_its_end_token(template):
+    template.write_text(
+        "{% for m in messages %}{% if m.role == 'assistant' %}{{ m.content }}{% for c in m.tool_calls %}"
+        "[TOOL_CALLS]{{ c.function.name }}[ARGS]{{ c.function.arguments | tojson }}{% endfor %}"
+        "{{ '' + eos_token }}{% else %}{{ bos_token + '[' + m.role + ']' + m.content }}{% endif %}"
+        "{% endfor %}"
+    )
+    found = json.loads(run("check", "--json", "--chat-template", template).stdout)
+    assert found["tool_call_parser"] == "mistral"

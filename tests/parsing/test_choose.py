@@ -36,7 +36,7 @@ def test_hf_pairs_with_no_other_parser(names):
         (("lfm2", None), ["<|tool_call_start|>", "<|tool_call_end|>"]),
         (("mistral", "mistral"), ["[TOOL_CALLS]"]),
         ((None, "deepseek_r1"), ["<think>", "</think>"]),
-        ((None, "poolside_v1"), ["<think>", "</think>", "<assistant>"]),
+        ((None, "hy_v3"), ["<think:xyz>", "</think:xyz>"]),
         ((None, "step3"), ["</think>"]),
     ],
 )
@@ -58,3 +58,18 @@ def test_the_formats_command_lists_names_and_aliases():
     assert {"hermes", "hf", "gpt-oss"} <= {*listed["tool_call_parsers"]}
     assert {"qwen3", "hf", "deepseek-r1"} <= {*listed["reasoning_parsers"]}
     assert "qwen25=hermes" in CliRunner().invoke(main, ["formats"]).output
+
+
+@pytest.mark.parametrize(
+    ("name", "on", "off"),
+    [
+        ("deepseek_v3", {"thinking": True}, {}),
+        ("poolside_v1", {"enable_thinking": True}, {}),
+        ("holo2", {}, {"thinking": False}),
+        ("hy_v4", {}, {"reasoning_effort": "no_think"}),
+    ],
+)
+def test_some_formats_need_their_tokens_only_if_thinking_is_on(name, on, off):
+    assert choose_syntax(None, name, vocabulary=[], options=off) == choose_syntax(None, name)
+    with pytest.raises(SetupError, match="<think>"):
+        choose_syntax(None, name, vocabulary=[], options=on)

@@ -33,7 +33,8 @@ def _reasoning_row(found):
     if found.layout or not found.spans:
         return "a message header" if found.layout else "left in the content", "", "", ""
     markers = _code((found.openers[0], found.closers[0]))
-    return markers, found.start({}).value, "yes" if found.tool_ends else "no", _code(found.required_tokens)
+    tokens = _code(found.required_tokens) + (", if thinking" if found.tokens_if_thinking else "")
+    return markers, found.start({}).value, "yes" if found.tool_ends else "no", tokens
 
 
 def _table(registry, titles, describe):

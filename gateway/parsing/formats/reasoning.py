@@ -49,7 +49,7 @@ def _wrapper(name: str) -> Span:
 _OUTSIDE = always(Start.OUTSIDE)
 _THINK = ReasoningFormat((element("think"),))
 _THINK_TOKENS = replace(_THINK, required_tokens=("<think>", "</think>"))
-_OFF_BY_DEFAULT = replace(_THINK_TOKENS, start=_either_switch(default=False))
+_OFF_BY_DEFAULT = replace(_THINK_TOKENS, start=_either_switch(default=False), tokens_if_thinking=True)
 _QWEN3 = replace(_THINK, start=_enable_thinking, tool_ends="<tool_call>")
 _GLM = replace(_QWEN3, start=_either_switch(default=True))
 _NEMOTRON = replace(_QWEN3, rewrite=reasoning_as_content)
@@ -74,7 +74,7 @@ REASONING_FORMATS: dict[str, ReasoningFormat] = {
     "ernie45": replace(_THINK_TOKENS, answer=_wrapper("response")),
     "deepseek_v3": _OFF_BY_DEFAULT,
     "poolside_v1": replace(_OFF_BY_DEFAULT, required_tokens=("<think>", "</think>", "<assistant>")),
-    "holo2": replace(_THINK_TOKENS, start=_either_switch(default=True)),
+    "holo2": replace(_OFF_BY_DEFAULT, start=_either_switch(default=True)),
     "deepseek_v4": replace(_THINK, start=_deepseek_v4_switch, tool_ends="<｜DSML｜tool_calls>"),
     "deepseek_v41": replace(_THINK, start=_deepseek_v4_switch, tool_ends="<｜DSML｜ calls>"),
     "glm45": _GLM,
@@ -108,7 +108,7 @@ REASONING_FORMATS: dict[str, ReasoningFormat] = {
         (element("mm:think"),), start=_minimax_m3_switch, required_tokens=("<mm:think>", "</mm:think>")
     ),
     "hy_v3": replace(_HUNYUAN, start=_hunyuan_switch("no_think")),
-    "hy_v4": replace(_HUNYUAN, start=_hunyuan_switch("high")),
+    "hy_v4": replace(_HUNYUAN, start=_hunyuan_switch("high"), tokens_if_thinking=True),
     "k2_horizon": ReasoningFormat(
         (element("ifm|think"), element("ifm|think_fast"), element("ifm|think_faster")),
         tool_ends="<ifm|tool_calls>",

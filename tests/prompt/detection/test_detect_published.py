@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from gateway.cli.offline import Offline
+from gateway.config import Settings
 from gateway.parsing.choose import choose_syntax
 from gateway.parsing.format import Start
 from gateway.parsing.markers import spelled
@@ -103,3 +105,10 @@ def test_a_past_turn_parses_back_with_nothing_left_over(model, text):
     assert result.reasoning.strip() == ("Thought" if "Thought" in output else "")
     assert result.content.strip() == ("Text" if "Text" in output else "")
     assert not result.broken
+
+
+@pytest.mark.parametrize("model", [model for model in PUBLISHED if model.prints_calls], ids=str)
+def test_the_template_file_alone_is_enough(model, tmp_path):
+    (tmp_path / "chat.jinja").write_text(model.template.source, encoding="utf-8")
+    profile, _ = Offline(Settings(chat_template=str(tmp_path / "chat.jinja"))).model(None)
+    assert profile.tool_parser == model.entry["tool_parser"]
