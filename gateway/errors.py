@@ -48,5 +48,5 @@ def bad_request(param: str | None, problem: str, code: str = "invalid_request") 
 
 def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
     """A sentence that names the nearest valid word, with a space before it; empty when there are none."""
-    nearest = get_close_matches(wrong, list(valid), n=1, cutoff=0)
+    nearest = get_close_matches(wrong.lower(), list(valid), n=1, cutoff=0)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

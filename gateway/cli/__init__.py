@@ -39,6 +39,10 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except (SetupError, ApiError) as error:
             raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"{error.filename}: {error.strerror}") from None
 
 
 @click.group(

@@ -42,14 +42,20 @@ def load_settings(flags: Mapping[str, Any], config: str | None = None) -> Settin
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    data, _ = parse_yaml(path, read_text(path))
+    data, _ = parse_yaml(path, read_text(path), yes_and_no=True)
     if not isinstance(data, dict | None):
         raise SetupError(f"{path}: must be a mapping of settings, such as `backend: http://127.0.0.1:8000`")
-    # A key with nothing after it, as when its items are commented out, is a key left out.
-    values = {str(key): value for key, value in (data or {}).items() if value is not None}
+    values: dict[str, Any] = _filled(data)
     if isinstance(values.get("models"), dict):
-        values["models"] = {str(name): own or {} for name, own in values["models"].items()}
+        values["models"] = {name: _filled(own) for name, own in values["models"].items()}
     return values
+
+
+def _filled(given: Any) -> Any:
+    """A key with nothing after it, as when its items are commented out, is a key left out."""
+    if not isinstance(given, dict):
+        return given or {}
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def _read_variables() -> dict[str, Any]:

@@ -16,7 +16,7 @@ def _setting(default: Any, metavar: str | None, description: str, **limits: Any)
 
 
 def _one_or_many(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _decoded(value: Any) -> Any:

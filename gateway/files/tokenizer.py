@@ -1,11 +1,13 @@
 """Reads a model's Hugging Face tokenizer files, from a folder or the hub. Weights are never fetched."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gateway.errors import SetupError
+from gateway.files.records import read_text
 from gateway.jsontext import Json
 from gateway.prompt.tokens.tokenizer import AddedToken, Tokenizer
 
@@ -57,7 +59,7 @@ def load_tokenizer(repo_or_folder: str) -> TokenizerFiles:
 
 
 def _locate(repo_or_folder: str) -> Path:
-    path = Path(repo_or_folder).expanduser()
+    path = Path(os.path.expanduser(repo_or_folder))  # noqa: PTH111 (Path's raises for an unknown user)
     if path.is_dir():
         return path
     if path.exists():
@@ -79,12 +81,7 @@ def _locate(repo_or_folder: str) -> Path:
 
 
 def _read_text(path: Path) -> str | None:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        return None
-    except (OSError, UnicodeDecodeError) as error:
-        raise SetupError(f"Cannot read {path}: {error}") from None
+    return read_text(path) if path.exists() else None
 
 
 def _read_object(path: Path) -> Json:

@@ -50,6 +50,10 @@ def test_a_file_as_people_save_it(tmp_path):
         (["--default-chat-template-kwargs", "[]"], None, ["--default-chat-template-kwargs"]),
         (["--tool-call-parser", "hermez"], None, ["--tool-call-parser", "'hermes'?"]),
         (["--tool-call-parser", "hf", "--reasoning-parser", "qwen3"], None, ["hf", "--reasoning-parser"]),
+        (["--tool-call-parser", "HERMES"], None, ["'hermes'?"]),
+        (["--tool-call-parser", ""], None, ["--tool-call-parser", "unknown"]),
+        (["--tokenizer", "~no-such-user/x"], None, ["~no-such-user/x"]),
+        (["--tokenizer", "/" + "x" * 300], None, ["/xxx", "too long"]),
         (["--policy", "airlin"], None, ["'airline'?"]),
         (["--chat-template", "missing.jinja"], None, ["missing.jinja"]),
         (["--api-key-file", "missing"], None, ["missing"]),
@@ -86,3 +90,25 @@ def test_an_unfit_tokenizer_stops_start_up(tmp_path, parser, lack):
     result = CliRunner().invoke(main, arguments)
     assert result.exit_code == 1
     assert [word for word in (folder, "--tool-call-parser", lack) if word not in result.stderr] == []
+
+
+def test_values_mean_what_their_author_wrote(tmp_path):
+    lines = [
+        "api_key: 0123",
+        "backend_api_key: 1234",
+        "default_chat_template_kwargs: {enable_thinking: no, effort: 'off', budget: 1_000, 1: one}",
+        "models: {3.10: {policy: , mode: tokens}}",
+    ]
+    (tmp_path / "c.yaml").write_text("\n".join(lines))
+    settings = load_settings({}, str(tmp_path / "c.yaml"))
+    assert (settings.api_key, settings.backend_api_key) == (("0123",), "1234")
+    options = {"enable_thinking": False, "effort": "off", "budget": 1000, "1": "one"}
+    assert settings.default_chat_template_kwargs == options
+    assert settings.for_model("3.10").mode == "tokens"
+
+
+def test_the_default_template_options_say_whether_think_tokens_are_needed(tmp_path):
+    arguments = ["check", "--tokenizer", write_tokenizer(tmp_path), "--reasoning-parser", "poolside_v1"]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    thinking = ["--default-chat-template-kwargs", '{"thinking": true}']
+    assert "<assistant>" in CliRunner().invoke(main, [*arguments, *thinking]).stderr

@@ -90,7 +90,7 @@ def test_a_bad_file_is_named(load, files, cause):
 
 
 def test_a_file_that_is_not_utf8_is_named(load):
-    with pytest.raises(SetupError, match=r"Cannot read .*chat_template\.jinja"):
+    with pytest.raises(SetupError, match=r"chat_template\.jinja:1: not UTF-8"):
         load({"chat_template.jinja": "é"}, lambda text: text.encode("utf-16"))
 
 
