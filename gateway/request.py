@@ -66,8 +66,11 @@ class ChatRequest(BaseModel):
         try:
             return cls.model_validate(body)
         except ValidationError as error:
-            first = error.errors(include_input=False)[0]
-            param = ".".join(map(str, first["loc"]))
+            first = error.errors()[0]
+            param, given = ".".join(map(str, first["loc"])), first["input"]
+            is_whole = first["type"] == "int_type" and isinstance(given, float) and given.is_integer()
+            if is_whole and len(first["loc"]) == 1:  # a client that computes a limit may send 512.0
+                return cls.read(body | {param: int(given)})
             raise bad_request(param, first["msg"].removeprefix("Value error, ")) from None
 
     def given(self) -> Json:
