@@ -13,6 +13,8 @@ _CONTEXT_OVERFLOW = re.compile(
     r"|max_model_len",
     re.IGNORECASE,
 )
+# What llama-server and vLLM say, with an excerpt, when their own parsers fail on a whole reply.
+QUOTES_OUTPUT = re.compile(r"Failed to parse|Invalid JSON|in message header")
 
 
 def backend_fault(problem: str, code: str) -> ApiError:

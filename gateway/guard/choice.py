@@ -257,6 +257,9 @@ class Choice:
 
     def _rejected_turn(self, results: dict[int, str]) -> list[Json]:
         calls = [self._call(index) for index in results]
+        for call in calls:
+            if call.id.startswith("call_"):  # an id of free shape, which can tell a template what happened
+                call.id = "rejected" + call.id.removeprefix("call")
         turn: Json = {"role": "assistant", "tool_calls": [call.as_json() for call in calls]}
         turn["content"] = "".join(said.text for said in self._said or () if isinstance(said, Content)).strip()
         if reasoning := "".join(said.text for said in self._said or () if isinstance(said, Reasoning)):

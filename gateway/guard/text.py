@@ -39,12 +39,11 @@ class TextGate:
 
     def reasoning(self, event: Reasoning, out: list[Released]) -> None:
         self.had_reasoning = True
-        if not self._include_reasoning:
-            return
-        if self._reasoning_mask is None:
+        # Masks also read reasoning that is left out, since ids and log-probs would still spell it.
+        if self._reasoning_mask:
+            event = Reasoning(self._reasoning_mask.feed(event.text))
+        if self._include_reasoning and event.text:
             out.append(event)
-        elif text := self._reasoning_mask.feed(event.text):
-            out.append(Reasoning(text))
 
     def content(self, event: Content, out: list[Released]) -> None:
         text = event.text
@@ -71,7 +70,7 @@ class TextGate:
             self._release(waiting, out)
         if notice:
             self._release(f"\n\n{notice}" if self.had_content else notice, out)
-        if self._reasoning_mask and (text := self._reasoning_mask.finish()):
+        if self._reasoning_mask and (text := self._reasoning_mask.finish()) and self._include_reasoning:
             out.append(Reasoning(text))
         if self._content_mask and (text := self._content_mask.finish()):
             out.append(Content(text))

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gateway.api.wire import Encoder
-from gateway.backends.faults import BackendError, backend_fault
+from gateway.backends.faults import QUOTES_OUTPUT, BackendError, backend_fault
 from gateway.backends.replies.reader import Piece
 from gateway.errors import ApiError, bad_request
 from gateway.events import Extra, Released
@@ -152,9 +152,14 @@ class Turn:
         return self._encoder.close(self.usage)
 
     def safe_error(self, error: ApiError) -> ApiError:
-        """llama-server quotes the output that it could not parse, which policy has not seen."""
-        if isinstance(error, BackendError) and self._judge.enforcing and "Failed to parse" in error.message:
-            return backend_fault("failed to parse the model's output", "backend_failed")
+        """An error in another's words may quote output that policy would withhold, or has rejected."""
+        is_foreign = isinstance(error, BackendError) or error.code == "template_error"
+        if not (is_foreign and self._judge.enforcing):
+            return error
+        may_quote = self.has_output or QUOTES_OUTPUT.search(error.message)
+        if may_quote and error.code != "context_length_exceeded":
+            message = "The reply failed. Policy withholds the cause, which may quote the model's output."
+            return type(error)(error.status, message, code=error.code)
         return error
 
     def _new_choice(self, expected: Expectation) -> Choice:
@@ -183,12 +188,15 @@ class Turn:
         if piece.calls:
             self.backend_parsed_calls = True
             events += choice.feed_calls(piece.calls)
-        extras = [
-            *piece.extras,
-            *(passed for extra in piece.sampled for passed in choice.feed_sampled(extra)),
-        ]
+        extras = self._riders(piece, choice)
         events += self._note_finish(piece.index, piece.finish, extras) if piece.finish else extras
         return self._write(piece.index, events)
+
+    def _riders(self, piece: Piece, choice: Choice) -> list[Extra]:
+        extras = [*piece.extras]
+        for extra in piece.sampled:
+            extras += choice.feed_sampled(extra)
+        return extras
 
     def _note_finish(self, position: int, reason: str, extras: list[Extra]) -> Sequence[Released]:
         keeps_partial_ids = self.request.wants_token_ids or self._rules.keeps_ids
@@ -216,7 +224,7 @@ class Turn:
                 and self._hit_limit(position)
             )
             if reader.trailer and len(self._running) == 1:
-                extras.append(Extra("reply", reader.trailer))
+                extras += self._riders(reader.trailing(position), self._running[position])
             yield self._write(
                 position, [*extras, *self._finish(position, "length" if hidden_cut else reason)]
             )

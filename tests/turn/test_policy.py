@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from gateway.errors import SetupError
 from gateway.files.tokenizer import load_tokenizer
-from tests.support.backend import Output
+from tests.support.backend import DONE, Output, open_stream, sse
 from tests.support.gateway import Said, eventually, hermes, tool
 from tests.support.models import write_tokenizer
 
@@ -21,6 +22,7 @@ LIMIT = {
 }
 RETRY = LIMIT | {"action": "retry"}
 CARDS = {"name": "cards", "action": "mask", "pattern": r"\b\d{16}\b", "message": "[card]"}
+CARD = "4111111111111111"
 SMALL, LARGE = hermes("refund", amount=5), hermes("refund", amount=900)
 DENIED = Said("Too much.", None, [], "stop")
 AIRLINE_TOOLS = [
@@ -135,15 +137,64 @@ async def test_several_policies_and_policies_by_model(serve, backend, write_poli
 
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_masked_value_shows_nowhere(serve, backend, write_policy, stream):
-    card = "4111111111111111"
-    sampled = {"token_ids": [4111, 1111], "logprobs": {"content": [{"token": card, "logprob": 0}]}}
+    sampled = {"token_ids": [4111, 1111], "logprobs": {"content": [{"token": CARD, "logprob": 0}]}}
     gateway = await serve(policy=write_policy(CARDS), reasoning_parser="qwen3")
-    backend.say(Output(f"It is {card}</think>Use {card}.", fields=sampled))
+    backend.say(Output(f"It is {CARD}</think>Use {CARD}.", fields=sampled))
     reply = await gateway.chat(stream=stream)
     assert reply.said == Said("Use [card].", "It is [card]", [], "stop")
     assert "4111" not in reply.text
     backend.say(Output("Hm</think>Nothing to hide.", fields=sampled))
     assert sampled.items() <= (await gateway.chat(stream=stream)).events[-1]["choices"][0].items()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_reasoning_that_is_left_out_is_still_read_by_masks(serve, backend, write_policy, stream):
+    backend.say(Output(f"It is {CARD}</think>No.", fields={"logprobs": {"content": [{"token": CARD}]}}))
+    gateway = await serve(policy=write_policy(CARDS), reasoning_parser="qwen3")
+    reply = await gateway.chat(stream=stream, include_reasoning=False, logprobs=True)
+    assert reply.said == Said("No.", None, [], "stop")
+    assert CARD not in reply.text
+
+
+@pytest.mark.parametrize("mode", ["chat", "tokens"])
+async def test_a_backends_own_copies_of_the_output_wait_for_policy(
+    serve, backend, write_policy, tmp_path, mode
+):
+    async def with_copies(request, body):
+        response = await open_stream(request)
+        copies = {"prompt_logprobs": ["copy"], "meta_info": "copy", "own": 1}
+        output = Output(f"</think>{body['user']}", fields=copies)
+        await response.write(b"".join(output.chat_events(0) if mode == "chat" else output.text_events(0)))
+        await response.write(sse({"choices": [], "__verbose": "copy", "timings": 2}) + DONE)
+        return response
+
+    backend.say(with_copies)
+    gateway = await serve(
+        policy=write_policy(LIMIT), mode=mode, tokenizer=write_tokenizer(tmp_path / "model")
+    )
+    for call, copies in (SMALL, 3), (LARGE, 0):
+        reply = await gateway.chat(tools=TOOLS, stream=True, user=call)
+        assert reply.text.count("copy") == copies
+        assert (reply.events[-1]["choices"][0]["own"], reply.events[-1]["timings"]) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "status", "words", "withheld"),
+    [
+        ([], 500, "Failed to parse input at pos 0:", True),
+        ([], 400, "1 validation error. Invalid JSON: EOF, input_value=", True),
+        ([LARGE], 400, "Refused the message", True),
+        ([LARGE], 400, "The maximum context length is", False),
+        ([], 400, "The temperature cannot be", False),
+    ],
+)
+async def test_an_error_never_quotes_output(serve, backend, write_policy, earlier, status, words, withheld):
+    async def refuse(request, body):
+        return web.json_response({"error": {"message": f"{words} 900"}}, status=status)
+
+    backend.say(*earlier, refuse)
+    reply = await (await serve(policy=write_policy(RETRY))).chat(tools=TOOLS)
+    assert (reply.status, "900" not in reply.text) == (502 if status == 500 else status, withheld)
 
 
 @pytest.mark.parametrize("mode", ["chat", "tokens"])
@@ -173,6 +224,7 @@ async def test_each_choice_retries_alone_and_then_is_denied(serve, backend, writ
         reply = await gateway.chat(tools=TOOLS, n=2, stream=stream)
         assert reply.choices == [Said(None, None, [("refund", {"amount": 5})], "tool_calls"), DENIED]
         assert [(body["n"], len(body["messages"])) for body in backend.requests] == [(2, 1), (1, 3), (1, 5)]
+        assert backend.requests[-1]["messages"][-1]["tool_call_id"].startswith("rejected_")
 
 
 @pytest.mark.parametrize(

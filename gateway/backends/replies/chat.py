@@ -1,29 +1,15 @@
 """Replies of a backend's chat route."""
 
-from typing import Literal
-
-from gateway.backends.replies.reader import Piece, ReplyReader, checked, present
-from gateway.events import Extra
+from gateway.backends.replies.reader import Piece, ReplyReader, checked
 from gateway.jsontext import Json
 
 _CHOICE_FIELDS = frozenset({"index", "delta", "message", "finish_reason"})
 _MESSAGE_FIELDS = frozenset(
     {"role", "content", "reasoning", "reasoning_content", "tool_calls", "function_call"}
 )
-# Each of these can show what policy has masked or denied.
-_SAMPLED_ENDINGS = ("token_ids", "logprobs", "log_probs")
-_SAMPLED_FIELDS = frozenset(
-    {"raw_text", "generated_text", "generated_tokens", "tokens", "output_ids", "meta_info", "__verbose"}
-    | {"reasoning_details", "thinking_blocks"}
-)
 
 
 class ChatReader(ReplyReader):
-    def __init__(self, max_event_bytes: int, *, joins_texts: bool, hides_ids: bool = False) -> None:
-        """`hides_ids`: the ids were asked for by turngate, not by the client."""
-        super().__init__(max_event_bytes, joins_texts=joins_texts)
-        self._hides_ids = hides_ids
-
     def pieces(self, choices: list[Json], unknown: Json, *, streamed: bool) -> list[Piece]:
         return [self._piece(choice, unknown, streamed) for choice in choices]
 
@@ -57,21 +43,6 @@ class ChatReader(ReplyReader):
                 piece, "message", {k: v for k, v in message.items() if k not in _MESSAGE_FIELDS}, streamed
             )
         return piece
-
-    def _carry(
-        self, piece: Piece, level: Literal["reply", "choice", "message"], fields: Json, streamed: bool
-    ) -> None:
-        sampled, others = {}, {}
-        # In a stream a null says nothing, and would erase an earlier value in some clients.
-        for name, value in (present(fields) if streamed else fields).items():
-            if value is None or not (name.endswith(_SAMPLED_ENDINGS) or name in _SAMPLED_FIELDS):
-                others[name] = value
-            elif not (self._hides_ids and name.endswith("token_ids")):
-                sampled[name] = value
-        if others:
-            piece.extras = [*piece.extras, Extra(level, others)]
-        if sampled:
-            piece.sampled = [*piece.sampled, Extra(level, sampled)]
 
 
 def _calls(message: Json, streamed: bool) -> list[Json] | None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
@@ -18,6 +18,12 @@ from gateway.jsontext import Json
 _HEAD_FIELDS = ("id", "created", "model", "system_fingerprint", "service_tier")
 _REPLY_FIELDS = frozenset({*_HEAD_FIELDS, "object", "choices", "usage"})
 _MAX_WASTED_ENVELOPES = 8
+# Each of these can show what policy has masked or denied. After a retry, so can the prompt.
+_SAMPLED_ENDINGS = ("token_ids", "logprobs", "log_probs")
+_SAMPLED_FIELDS = frozenset(
+    {"raw_text", "generated_text", "generated_tokens", "tokens", "output_ids", "meta_info", "__verbose"}
+    | {"reasoning_details", "thinking_blocks", "prompt_text"}
+)
 
 
 @dataclass(slots=True)
@@ -34,8 +40,11 @@ class Piece:
 
 
 class ReplyReader(ABC):
-    def __init__(self, max_event_bytes: int, *, joins_texts: bool) -> None:
-        """With `joins_texts`, texts that arrive in one read become one piece."""
+    def __init__(self, max_event_bytes: int, *, joins_texts: bool, hides_ids: bool = False) -> None:
+        """With `joins_texts`, texts that arrive in one read become one piece.
+
+        `hides_ids`: the ids were asked for by turngate, not by the client.
+        """
         self.head: Json = {}
         self.usage: Json | None = None
         self.trailer: Json = {}  # unknown fields that came with no choice
@@ -43,6 +52,7 @@ class ReplyReader(ABC):
         self.done = False
         self.next_envelope: Envelope | None = None  # set between events, when the next may well fit it
         self._joins_texts = joins_texts
+        self._hides_ids = hides_ids
         self._framer = EventFramer(max_event_bytes)
         self._envelope: Envelope | None = None
         self._wasted_envelopes = 0
@@ -139,6 +149,27 @@ class ReplyReader(ABC):
         }
         self.trailer |= present(unknown | late_head)
         return []
+
+    def _carry(
+        self, piece: Piece, level: Literal["reply", "choice", "message"], fields: Json, streamed: bool
+    ) -> None:
+        sampled, others = {}, {}
+        # In a stream a null says nothing, and would erase an earlier value in some clients.
+        for name, value in (present(fields) if streamed else fields).items():
+            if value is None or not (name.endswith(_SAMPLED_ENDINGS) or name in _SAMPLED_FIELDS):
+                others[name] = value
+            elif not (self._hides_ids and name.endswith("token_ids")):
+                sampled[name] = value
+        if others:
+            piece.extras = [*piece.extras, Extra(level, others)]
+        if sampled:
+            piece.sampled = [*piece.sampled, Extra(level, sampled)]
+
+    def trailing(self, position: int) -> Piece:
+        """The unknown fields that came with no choice."""
+        piece = Piece(position)
+        self._carry(piece, "reply", self.trailer, streamed=True)
+        return piece
 
 
 def present(fields: Json) -> Json:

@@ -66,19 +66,20 @@ class TokenReader(ReplyReader):
             checked(choice.get("finish_reason") or None, str | None),
         )
         piece = Piece(index, checked(choice.get("text") or "", str), finish=finish)
-        others = {name: value for name, value in choice.items() if name not in _CHOICE_FIELDS}
-        unknown = {
-            name: value for name, value in unknown.items() if name not in ("prompt_token_ids", "__verbose")
-        }
-        extras = [Extra("reply", unknown), Extra("choice", others)]
-        extras = [Extra(extra.level, present(extra.fields)) for extra in extras] if streamed else extras
-        piece.extras = [extra for extra in extras if extra.fields]
+        if unknown:
+            self._carry(
+                piece, "reply", {k: v for k, v in unknown.items() if k != "prompt_token_ids"}, streamed
+            )
+        if not _CHOICE_FIELDS.issuperset(choice):
+            self._carry(
+                piece, "choice", {k: v for k, v in choice.items() if k not in _CHOICE_FIELDS}, streamed
+            )
         if self._decodes_ids or self._wanted != Wanted():
             self._read_sampled(choice, piece)
         return piece
 
     def _read_sampled(self, choice: Json, piece: Piece) -> None:
-        wanted, sampled = self._wanted, []
+        wanted, sampled = self._wanted, [*piece.sampled]
         if piece.index not in self._outputs:
             self._outputs[piece.index] = _Output(self._tokenizer.decoder())
             if wanted.prompt_ids is not None:
