@@ -67,6 +67,9 @@ class Model:
     encoder: PromptEncoder
     stops: tuple[str, str]
 
+    def text(self, asked, **layout):
+        return self.tokenizer.decode(self.encoder.encode(asked, **layout).ids)
+
 
 @cache
 def model(name, kind="bytes", knows_stops=True):
@@ -168,7 +171,7 @@ def test_ids_equal_those_of_transformers(name, kind, tmp_path, monkeypatch):
 def test_recorded_requests_render_with_all_their_text(name):
     known = model(name)
     for recorded in [*recorded_requests(), *recorded_conversations()]:
-        assert_all_text_is_there(recorded.messages, known.encoder.text(recorded))
+        assert_all_text_is_there(recorded.messages, known.text(recorded))
 
 
 @each_template
@@ -238,13 +241,13 @@ def test_the_opening_ends_the_prompt_and_holds_no_earlier_text(name, thinking, l
     loop = [assistant("", call("abcDEF123", port="Earlier")), result("abcDEF123", "Earlier <think>")]
     messages = [system("Earlier"), user("Earlier <think>"), *(loop if last == "result" else ())]
     asked = conversation(*messages, tools=[tool()], enable_thinking=thinking)
-    prompt, text = known.encoder.encode(asked), known.encoder.text(asked)
+    prompt, text = known.encoder.encode(asked), known.text(asked)
     assert text.endswith(prompt.opening)
     assert "Earlier" not in prompt.opening
     if name.startswith("Cohere"):  # these open a turn even when they are not asked to
         assert prompt.opening.startswith("<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>")
     else:
-        assert known.encoder.text(asked, add_generation_prompt=False) + prompt.opening == text
+        assert known.text(asked, add_generation_prompt=False) + prompt.opening == text
 
 
 @each_template
@@ -268,7 +271,7 @@ def next_prompt(known, turn, following, stop):
     spliced = known.encoder.encode(conversation(*first, echoed, *following, tools=[tool()]))
     assert spliced.prefix == "kept"
     assert spliced.ids[: len(prompt) + len(sampled)] == prompt + sampled
-    rendered = known.encoder.text(conversation(*first, turn, *following, tools=[tool()]))
+    rendered = known.text(conversation(*first, turn, *following, tools=[tool()]))
     return known.tokenizer.decode(spliced.ids[len(prompt) + len(sampled) :]), rendered
 
 

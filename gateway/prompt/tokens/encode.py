@@ -71,22 +71,6 @@ class PromptEncoder:
         """One of `markers`, as text that encodes to the real token. Send it nowhere but to this encoder."""
         return self._inserted[marker]
 
-    def text(
-        self,
-        conversation: Conversation,
-        *,
-        add_generation_prompt: bool = True,
-        continue_final_message: bool = False,
-        documents: list[Json] | None = None,
-        required_prefix: list[int] | None = None,
-    ) -> str:
-        """The prompt that `encode` gives, for a person to read."""
-        layout = _Layout(add_generation_prompt, continue_final_message, documents)
-        prompt = self._encode(conversation, layout, required_prefix)
-        if prompt.prefix == "kept":
-            return self._tokenizer.decode(prompt.ids)
-        return self._plain(self._render(repair(conversation, self._quirks), layout))
-
     def encode(
         self,
         conversation: Conversation,
@@ -107,19 +91,16 @@ class PromptEncoder:
         layout = _Layout(
             add_generation_prompt, continue_final_message, documents, context_length, echo_within
         )
-        return self._encode(conversation, layout, required_prefix)
-
-    def _encode(self, conversation: Conversation, layout: _Layout, required: list[int] | None) -> Prompt:
         if not conversation.messages:
             raise bad_request("messages", "must hold at least one message")
         echo = read_echo(conversation.messages[: layout.echo_within], self._tokenizer.vocab_size)
         spliced = self._splice(conversation, layout, echo) if isinstance(echo, Echo) else echo
         prompt = spliced if isinstance(spliced, Prompt) else self._from_text(conversation, layout, spliced)
-        if not required:
+        if not required_prefix:
             return prompt
 
-        check_ids(required, self._tokenizer.vocab_size, "required_prefix_token_ids")
-        if prompt.ids[: len(required)] == required:
+        check_ids(required_prefix, self._tokenizer.vocab_size, "required_prefix_token_ids")
+        if prompt.ids[: len(required_prefix)] == required_prefix:
             return replace(prompt, prefix="kept")
         position = last_assistant(conversation.messages)
         if position is None:
@@ -127,7 +108,7 @@ class PromptEncoder:
                 "the messages do not start with these ids, and have no assistant turn for them to replace"
             )
         elif isinstance(
-            spliced := self._splice(conversation, layout, Echo(position, required, None)), Prompt
+            spliced := self._splice(conversation, layout, Echo(position, required_prefix, None)), Prompt
         ):
             return spliced
         else:

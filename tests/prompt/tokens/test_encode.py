@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gateway.errors import ApiError, SetupError
+from gateway.prompt.template import ChatTemplate
 from gateway.prompt.tokens.tokenizer import AddedToken, Tokenizer
 from tests.support import templates
 from tests.support.prompts import (
@@ -76,7 +77,6 @@ def holding(text):
 def test_text_stays_text(text):
     ids = ENCODER.encode(holding(text)).ids
     assert special_ids(TOKENIZER, ids) == special_ids(TOKENIZER, ENCODER.encode(holding("words")).ids)
-    assert TOKENIZER.decode(ids) == ENCODER.text(holding(text))
     assert TOKENIZER.decode(ids).count(text) >= 9
 
 
@@ -115,9 +115,8 @@ def test_inserted_markers_are_real_and_the_template_can_split_on_them():
     ids = ENCODER.encode(conversation(user("a"), assistant(inlined)), add_generation_prompt=False).ids
     assert TOKENIZER.decode(ids).endswith("<think>a </think></think>b<|im_end|>\n")
     assert ids.count(TOKENIZER.token_id("</think>")) == 1
-    assert "think" not in ENCODER.text(
-        conversation(assistant(inlined), user("a")), add_generation_prompt=False
-    )
+    earlier = ENCODER.encode(conversation(assistant(inlined), user("a")), add_generation_prompt=False)
+    assert "think" not in TOKENIZER.decode(earlier.ids)
 
 
 @pytest.mark.parametrize("echoed", [{}, {"prompt_token_ids": [1], "generation_token_ids": [2]}])
@@ -139,7 +138,6 @@ def test_no_messages_is_a_400():
 def test_half_an_emoji_is_replaced():
     broken, whole = conversation(user("a\ud83c")), conversation(user("a\ufffd"))
     assert ENCODER.encode(broken).ids == ENCODER.encode(whole).ids
-    assert ENCODER.text(broken) == ENCODER.text(whole)
 
 
 def test_repairs_are_made_and_counted():
@@ -188,7 +186,7 @@ TEXTS = st.lists(st.sampled_from([" ", "\n", "water", "é", "<|", "end"]), max_s
 def test_a_cached_result_equals_an_uncached_one(texts):
     asked = conversation(*map(user, texts))
     expected = UNCACHED.encode(asked).ids
-    assert expected == STRIPPING.encode(UNCACHED.text(asked))
+    assert expected == STRIPPING.encode(ChatTemplate(SPACED).render(asked))
     for encoder in CACHED:
         encoder.encode(asked).ids.clear()
         assert encoder.encode(asked).ids == expected

@@ -77,7 +77,6 @@ def test_the_next_prompt_is_the_last_then_the_sampled_ids_then_the_remainder(nam
     prompt = ENCODERS[name].encode(asked)
     assert (prompt.prefix, prompt.ids) == ("kept", PROMPT + sampled + TOKENIZER.encode(remainder))
     assert remainder.endswith(prompt.opening)
-    assert ENCODERS[name].text(asked).endswith(remainder)
 
 
 def test_a_loop_keeps_the_reasoning_that_the_template_drops():
@@ -89,7 +88,8 @@ def test_a_loop_keeps_the_reasoning_that_the_template_drops():
         sampled = TOKENIZER.encode("Hm.</think>Noon.<|im_end|>")
         messages += [echoing(ANSWER[0], sampled, prompt.ids), user("And then?")]
         previous = prompt.ids + sampled
-    assert CHATML.text(conversation(*messages)).count("<think>Hm.</think>Noon.<|im_end|>\n") == 3
+    text = TOKENIZER.decode(CHATML.encode(conversation(*messages)).ids)
+    assert text.count("<think>Hm.</think>Noon.<|im_end|>\n") == 3
 
 
 def test_the_remainder_is_text_and_gets_no_leading_space():
