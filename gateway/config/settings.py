@@ -9,6 +9,12 @@ from gateway import jsontext
 from gateway.jsontext import Json
 
 BackendKind = Literal["auto", "vllm", "llama-server", "sglang", "megatron", "generic"]
+_OTHER_BACKEND_NAMES = {
+    "ollama": "generic",
+    "openai": "generic",
+    "llamacpp": "llama-server",
+    "llama.cpp": "llama-server",
+}
 
 
 def _setting(default: Any, metavar: str | None, description: str, **limits: Any) -> Any:
@@ -139,6 +145,17 @@ class Settings(ModelSettings):
     @classmethod
     def _any_case(cls, level: Any) -> Any:
         return level.lower() if isinstance(level, str) else level
+
+    @field_validator("backend_kind", mode="before")
+    @classmethod
+    def _other_names(cls, kind: Any) -> Any:
+        return _OTHER_BACKEND_NAMES.get(kind, kind) if isinstance(kind, str) else kind
+
+    @model_validator(mode="after")
+    def _two_ports(self) -> Self:
+        if self.metrics_port == self.port:
+            raise ValueError("--metrics-port must differ from --port; leave it out to serve both on one.")
+        return self
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -15,6 +15,10 @@ def test_a_flag_beats_a_variable_which_beats_the_file(tmp_path, monkeypatch):
     assert (settings.keepalive, settings.idle_timeout, settings.drain_timeout) == (1, 2, 3)
 
 
+def test_ollama_is_a_generic_backend():
+    assert load_settings({"backend_kind": "ollama"}).backend_kind == "generic"
+
+
 def test_variables_that_kubernetes_sets_are_ignored(monkeypatch):
     for name in ("PORT", "METRICS_PORT", "BACKEND_PORT", "SERVICE_HOST"):
         monkeypatch.setenv(f"TURNGATE_{name}", "tcp://10.0.0.1:80")
@@ -44,6 +48,7 @@ def test_a_file_as_people_save_it(tmp_path):
         (["--polcy", "airline"], None, ["--polcy", "--policy"]),
         (["--mode", "token"], None, ["--mode", "'tokens'?"]),
         (["--tool-strict-level", "func"], None, ["--tool-strict-level", "'function'?"]),
+        (["--metrics-port", "8090"], None, ["--metrics-port", "differ"]),
         (["--port", "http"], None, ["--port", "integer"]),
         (["--backend", "localhost:8000"], None, ["--backend", "http://"]),
         (["--model", "x"], None, ["--model", "--backend", "--tokenizer"]),
