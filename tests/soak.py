@@ -40,7 +40,7 @@ from tests.support.faults import (
     wire,
 )
 from tests.support.gateway import Gateway, Said, eventually, free_port, hermes
-from tests.support.prompts import definition
+from tests.support.prompts import definition, system, user
 
 TIMEOUT_SECONDS = 15  # the gateway's, for a silent backend and for a stalled client
 MAX_GROWTH = 1.1
@@ -99,10 +99,8 @@ class Soak:
     async def _generate(self, request, body):
         self._backend.seen.clear()
         self._backend.requests.clear()
-        prompt = (
-            body["messages"][0]["content"] if "messages" in body else self._tokenizer.decode(body["prompt"])
-        )
-        number = int(re.search(r"#(\d+)", prompt)[1])
+        prompt = str(body["messages"]) if "messages" in body else self._tokenizer.decode(body["prompt"])
+        number = int("".join(re.findall(r"#(\d)", prompt)))
         if entry := self._waiting.pop(number, None):
             return await entry(request, body)
         if kind_of(number) == "fault":
@@ -117,7 +115,8 @@ class Soak:
         return response
 
     def _body(self, number, **fields):
-        messages = [{"role": "user", "content": f"#{number} " + "When is high water? " * 50}]
+        # A digit a message, so that the prompt cache, which may grow to its limit, does not hide a leak.
+        messages = [system("You know the tides. " * 50), *(user(f"#{digit}") for digit in str(number))]
         model, stream = "mt"[number % 2], number % 8 > 1
         return chat_body(**{"model": model, "stream": stream, "messages": messages, "tools": TOOLS} | fields)
 
@@ -268,4 +267,5 @@ if __name__ == "__main__":
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(uvloop.run(main(options.streams, options.requests, Path(scratch))))
+        # uvloop accepts one connection an iteration, which would starve a backend that shares a busy loop.
+        sys.exit(asyncio.run(main(options.streams, options.requests, Path(scratch))))

@@ -7,10 +7,12 @@ from contextlib import suppress
 import pytest
 
 from gateway.backends import http
+from gateway.backends.embedded import embedded_server
 from gateway.backends.http import HttpClient
 from gateway.errors import ApiError
+from tests.support.checkpoints import write_checkpoint
 from tests.support.faults import END, framed, head, reset
-from tests.support.gateway import eventually
+from tests.support.gateway import eventually, gateway_here
 
 CLOSE, RESET = "close", "reset"
 
@@ -182,6 +184,23 @@ async def test_a_stream_that_never_ends_after_its_last_event_is_closed(server, c
     await reply.pump(lambda _: True)
     reply.close()
     await eventually(lambda: server.closed)
+
+
+async def test_200_streams_back_to_back_on_a_real_llama_server(tmp_path, monkeypatch):
+    """It closes each connection that it promised to keep. The generic dialect is not told so."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    write_checkpoint(tmp_path / "model", chat_template="{{ messages[-1]['content'] }}")
+    with embedded_server(str(tmp_path / "model")) as llama:
+        settings = {"backend": llama.url, "backend_api_key": llama.api_key, "log_level": "warning"}
+        ask = {
+            "headers": {"authorization": f"Bearer {llama.api_key}"},
+            "grammar": 'root ::= "aa"',
+            "max_tokens": 1,
+        }
+        for kind in ("auto", "generic"):
+            async with gateway_here(**settings, backend_kind=kind) as gateway:
+                for _ in range(200):
+                    assert (await gateway.chat(stream=True, **ask)).said.finish == "length"
 
 
 async def test_tls_to_a_server_that_does_not_speak_it_is_unreachable():

@@ -89,12 +89,18 @@ async def test_the_rest_end_with_an_error(start, backend, by):
         await asyncio.wait_for(gateway.process.wait(), 30)
 
 
-async def test_a_slow_reader_gets_the_end_of_its_reply(start, backend):
-    backend.say(flood := Flood())
-    async with start() as gateway, wire(gateway, request_bytes(CHAT, chat_body(stream=True))) as client:
+async def test_slow_readers_get_the_ends_of_their_replies(start, backend):
+    backend.say(flood := Flood(), "x" * 30_000)
+    async with start() as gateway, wire(gateway, request_bytes(CHAT, chat_body(stream=True))) as streamed:
         await flood.until_blocked()
-        await begin_drain(gateway)
-        flood.enough = True
-        body = await client.until(b"\r\n" + END)
-        assert b"error" not in body
-        assert body.partition(b"data:")[2].count(b"xx") * 2 == flood.pieces * len(flood.PIECE)
+        # These replies wait in the gateway after their turns have ended.
+        async with wire(gateway, request_bytes(CHAT, chat_body()) * 20) as whole:
+            await eventually(lambda: len(backend.requests) > 5)
+            await begin_drain(gateway)
+            flood.enough = True
+            body = await streamed.until(b"\r\n" + END)
+            assert body.count(b"xx") * 2 == flood.pieces * len(flood.PIECE)
+            assert b"error" not in body
+            for _ in range(20):
+                assert (await gateway.http.get("/ready")).status == 503
+            assert [(await whole.reply())[0] for _ in range(5)] == [200] * 5
