@@ -208,7 +208,7 @@ class Turn:
             _, waiting = self._ending.setdefault(position, (reason, []))
             waiting += [extra for extra in extras if extra.level != "reply"]  # they belong on the last chunk
             return [extra for extra in extras if extra.level == "reply"]
-        return [*extras, *self._finish(position, reason)]
+        return self._finish(position, reason, extras)
 
     def _finish_the_rest(self) -> Iterable[bytes]:
         reader = self._call.reader
@@ -225,9 +225,7 @@ class Turn:
             )
             if reader.trailer and len(self._running) == 1:
                 extras += self._riders(reader.trailing(position), self._running[position])
-            yield self._write(
-                position, [*extras, *self._finish(position, "length" if hidden_cut else reason)]
-            )
+            yield self._write(position, self._finish(position, "length" if hidden_cut else reason, extras))
 
     def _hit_limit(self, position: int) -> bool:
         reader, context = self._call.reader, self._profile.context_length
@@ -238,16 +236,16 @@ class Turn:
         fills_context = context is not None and count_of(reader.usage, "prompt_tokens") + generated >= context
         return fills_context or (limit is not None and 0 < limit <= generated)
 
-    def _finish(self, position: int, reason: str) -> list[Released]:
+    def _finish(self, position: int, reason: str, extras: list[Extra]) -> list[Released]:
         choice = self._running.pop(position)
         events = choice.finish(reason)
         if choice.finish_reason is None:
             index, conversation = self._ask.choices[position], self._ask.conversation
             longer = replace(conversation, messages=conversation.messages + choice.retry_messages)
             self._asks.append(Ask(longer, range(index, index + 1), is_retry=True))
-        else:
-            self.finish_reasons.append(choice.finish_reason)
-        return events
+            return events  # without the fields that say how the rejected attempt ended
+        self.finish_reasons.append(choice.finish_reason)
+        return [*extras, *events]
 
     def _write(self, position: int, events: list[Released]) -> bytes:
         if not self._opened:

@@ -216,6 +216,18 @@ async def test_retry(serve, backend, write_policy, tmp_path, mode, stream):
     assert shown.index("900") < shown.index("Too much.") < shown.index("Not run.")
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_rejected_attempt_leaves_no_masked_name_and_no_stop_reason(
+    serve, backend, write_policy, logs, stream
+):
+    backend.say(Output(hermes(CARD), fields={"stop_reason": "END"}), SMALL)
+    gateway = await serve(policy=["strict-tools", write_policy(CARDS)])
+    reply = await gateway.chat(tools=TOOLS, stream=stream)
+    assert reply.events[-1]["turngate"]["decisions"][0]["tool"] == "[card]"
+    assert CARD not in reply.text + str(logs())
+    assert "END" not in reply.text
+
+
 async def test_each_choice_retries_alone_and_then_is_denied(serve, backend, write_policy):
     gateway = await serve(policy=write_policy(RETRY | {"attempts": 2}))
     for stream in (False, True):

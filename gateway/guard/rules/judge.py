@@ -109,7 +109,7 @@ class Judge:
                 continue
             again = match.rule.action == "retry" and may_retry and retries[match.key] < match.rule.attempts
             action, enforced = "retry" if again else "deny", match.policy.enforcing
-            verdict.decisions.append(match.decision(calls[match.index].name, action, enforced))
+            verdict.decisions.append(match.decision(self._shown(calls[match.index].name), action, enforced))
             if enforced:
                 stopping.append(match)
                 if again:
@@ -127,6 +127,11 @@ class Judge:
             verdict.message = _joined(stopping)
         self._say(calls, matches, verdict)
         return verdict
+
+    def _shown(self, name: str) -> str:
+        """A name that was not offered is the model's own text, and it reaches the reply and the log."""
+        masker = None if name in self._tools else self.masker()
+        return masker.feed(name) + masker.finish() if masker else name
 
     def _matches(self, calls: Sequence[Proposed], whole: list[int]) -> list[_Match]:
         matches = []
