@@ -39,6 +39,7 @@ HISTORY = [
     {"role": "assistant", "content": "Mixed."},
     {"role": "user", "content": "Thanks."},
 ]
+REJECTED = [*HISTORY[:3], {"role": "tool", "tool_call_id": "rejected_1", "content": "No Snow."}]
 
 
 def render(template, messages, tools=TOOLS, **options):
@@ -67,6 +68,11 @@ def test_tools_calls_and_results_are_printed_in_the_models_own_turns():
     assert results.startswith("[user]The function returned: Snow\nThe function returned: Sun\n")
 
 
+def test_a_retry_asks_for_a_call_and_not_for_an_answer():
+    prompt = render(with_tools(PLAIN), REJECTED)
+    assert prompt.endswith("[user]The call was rejected: No Snow.\nMake a corrected call.[end][assistant]")
+
+
 def test_a_schema_from_pydantic_is_printed_with_its_type_first():
     schema = {"properties": PARAMETERS["properties"], "title": "Args", "type": "object"}
     tools = [{"type": "function", "function": TOOLS[0]["function"] | {"parameters": schema, "strict": True}}]
@@ -83,7 +89,7 @@ def test_each_prompt_extends_the_one_before_so_the_prefix_cache_hits():
 def test_llama_cpp_and_jinja2_render_the_same_prompt(folder, own):
     write_checkpoint(folder, chat_template=own)
     with embedded_server(str(folder)) as server:
-        for messages in HISTORY, HISTORY[1:5]:
+        for messages in HISTORY, HISTORY[1:5], REJECTED:
             body = {"messages": messages, "tools": TOOLS, "tool_choice": "none"}
             prompt = ask(server, "/apply-template", body)["prompt"]
             assert prompt == render(server.chat_template, messages)
