@@ -107,6 +107,11 @@ class ToolFormat:
         return any_of(*self.section.open, *self.call.open)
 
     @cached_property
+    def in_content(self) -> tuple[str, ...]:
+        """The markers at which calls may begin, once the content has."""
+        return (*self.openers.markers, *self.bare_after)
+
+    @cached_property
     def closers(self) -> tuple[str, ...]:
         return (*self.call.close, *self.section.close)
 
@@ -140,3 +145,17 @@ class ReasoningFormat:
     @cached_property
     def closers(self) -> tuple[str, ...]:
         return tuple(marker for span in self.spans for marker in span.close)
+
+    @cached_property
+    def closers_of(self) -> dict[str, tuple[str, ...]]:
+        """By opener."""
+        return {marker: span.close for span in self.spans for marker in span.open}
+
+    @cached_property
+    def markers(self) -> Markers:
+        return any_of(*self.openers, *self.closers)
+
+    @cached_property
+    def framing(self) -> tuple[str, ...]:
+        """What is removed from the content."""
+        return (*self.answer.open, *self.answer.close, *self.noise)

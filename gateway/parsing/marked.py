@@ -38,7 +38,7 @@ class MarkedTurn:
         self._closer_due = False  # a call ended the reasoning, and the model may still close it
 
     def read(self) -> Steps[None]:
-        if not self._reading.expected.reasoning_off:
+        if self._format.prefix and not self._reading.expected.reasoning_off:
             self._reading.emit(Content, self._format.prefix)
         inside = bool(self._format.spans) and (yield from self._lead())
         while True:
@@ -51,7 +51,7 @@ class MarkedTurn:
     def _lead(self) -> Steps[bool]:
         """Read a marker that leads the output. Returns whether reasoning follows."""
         blank = yield from self._scanner.spaces()
-        marker = yield from self._scanner.peek(any_of(*self._format.openers, *self._format.closers))
+        marker = yield from self._scanner.peek(self._format.markers)
         if marker:
             yield from self._cross(marker)
             return marker in self._format.openers
@@ -69,10 +69,10 @@ class MarkedTurn:
 
     def _cross(self, marker: str) -> Steps[None]:
         """Consume a reasoning marker, and the newlines on both sides of it."""
-        opened = [span for span in self._format.spans if marker in span.open]
-        self._closers = opened[0].close if opened else self._closers
+        opened = self._format.closers_of.get(marker)
+        self._closers = opened or self._closers
         self._may_open, self._closer_due = self._format.repeats, False
-        self._reading.reasoning_ended = not opened
+        self._reading.reasoning_ended = opened is None
         self._reading.held_newlines = 0
         self._scanner.accept()
         yield from self._scanner.run(_NEWLINES)
@@ -113,13 +113,13 @@ class MarkedTurn:
     def _read_content(self) -> Steps[bool]:
         """Returns True where reasoning opens, and False at the end of the output."""
         reading, reasoning, tools = self._reading, self._format, self._tools
-        yield from self._bare_calls()
+        if reading.expected.forced or (tools and tools.bare):
+            yield from self._bare_calls()
         openers = reasoning.spans[0].open if self._may_open and reasoning.spans else ()
-        framing = (*reasoning.answer.open, *reasoning.answer.close, *reasoning.noise)
-        of_tools = (*tools.openers.markers, *tools.bare_after) if tools else ()
-        while True:
+        of_tools = tools.in_content if tools else ()
+        while not (self._scanner.closed and self._scanner.drained):
             late_closers = self._closers if self._closer_due else ()
-            markers = any_of(*openers, *late_closers, *framing, *of_tools)
+            markers = any_of(*openers, *late_closers, *reasoning.framing, *of_tools)
             hold = bool(openers or late_closers)
             marker = yield from reading.text_until(Content, markers, hold_newlines=hold)
             if marker is None:
@@ -135,6 +135,7 @@ class MarkedTurn:
                 yield from read_calls(reading, tools)
             else:
                 self._scanner.accept()
+        return False
 
     def _bare_calls(self) -> Steps[None]:
         reading, tools = self._reading, self._tools

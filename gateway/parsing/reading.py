@@ -64,9 +64,10 @@ class Reading:
         """With `hold_newlines`, final newlines wait: they are framing if a reasoning marker follows."""
         body = text.rstrip("\n") if hold_newlines else text
         if body:
-            self.release_newlines()
+            if self.held_newlines:
+                self.release_newlines()
             self.events.append(kind(body))
-        if len(body) < len(text):
+        if body != text:
             self.held_newlines += len(text) - len(body)
             self._newline_kind = kind
 

@@ -112,10 +112,8 @@ class _History:
         self._unanswered: dict[str, None] = {}
 
     def clean(self, messages: list[Any]) -> list[Json]:
-        cleaned = []
-        for position, message in enumerate(messages):
-            cleaned.append(self._usual(message) or self._message(message, position))
-        return cleaned
+        usual, any_other = self._usual, self._message
+        return [usual(message) or any_other(message, position) for position, message in enumerate(messages)]
 
     def _usual(self, message: Any) -> Json | None:
         """A shortcut for the two shapes that fill an agent's history. None for any other."""

@@ -6,6 +6,7 @@ One timer looks over all connections, so that no request pays for a timer of its
 import asyncio
 import socket
 import struct
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import cast
@@ -35,6 +36,21 @@ def reset(transport: asyncio.Transport) -> None:
     transport.abort()
 
 
+class _LoopWithoutTasks:
+    """aiohttp gives each request a task, to keep context variables apart, and turngate has none. Before
+    Python 3.12 that task costs a tenth of a small request. Given this, the connection awaits the handler."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.create_future, self.time = loop.create_future, loop.time
+
+    def create_task(self, handling: Awaitable[object]) -> Awaitable[object]:
+        return handling
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._loop, name)
+
+
 class _Connection(web.RequestHandler):
     wire: asyncio.Transport  # aiohttp forgets its own `transport` when closing starts, which may never end
 
@@ -56,6 +72,8 @@ class _Connection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        if sys.version_info < (3, 12):
+            self._loop = cast(asyncio.AbstractEventLoop, _LoopWithoutTasks(self._loop))
         self.wire = cast(asyncio.Transport, transport)
         self._connections.add(self)
 

@@ -109,7 +109,7 @@ class Routes:
             details = describe_exception(cause) if error.status == 500 else {}
             response, status = error_response(error, headers), error.status
         finally:
-            services.metrics.child(services.metrics.relayed, outcome_of(error)).inc()
+            services.metrics.tally[services.metrics.relayed, outcome_of(error)] += 1
             # An unlisted path is the client's own text.
             route = path if path in self._relayed or path in GUARDED else None
             details["duration_ms"] = round((time.perf_counter() - started) * 1000, 1)

@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +22,7 @@ class _Log:
 
     def use(self, logger: structlog.typing.FilteringBoundLogger) -> None:
         self.info, self.warning, self.error = logger.info, logger.warning, logger.error
+        self.info_line: Callable[[Json], object] = lambda fields: logger.info(**fields)
 
 
 log = _Log()
@@ -38,6 +40,9 @@ def configure_logging(level: str, log_format: str) -> None:
         ]
         sink = structlog.PrintLogger(sys.stderr)
     log.use(structlog.wrap_logger(sink, processors, structlog.make_filtering_bound_logger(level)).bind())
+    if processors == [_json_line] and level in ("debug", "info"):
+        # Every request writes one, and a bound logger copies its fields four times on the way.
+        log.info_line = lambda fields: sink.msg(_json_line(None, "info", fields))
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
     logging.captureWarnings(True)
 

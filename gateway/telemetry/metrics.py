@@ -1,5 +1,6 @@
 """Prometheus metrics. Every label value comes from the code, the settings or the backend's list of models."""
 
+from collections import defaultdict
 from functools import cache
 from typing import Any
 
@@ -71,8 +72,10 @@ class Metrics:
         self.backend_errors = counter("backend_errors", "Faults and refusals of the backend.", "kind")
         self.backend_up = Gauge("backend_up", "1 if the last probe of the backend succeeded.", **shared)
         self.loop_lag = histogram("event_loop_lag_seconds", "How late a timer ran.", _LAG)
-        # `labels` is slow, and the sets are bounded.
-        self.child = cache(_child)
+        # Counting through the library costs a lock and a look-up of labels, so turns count here, by counter
+        # and label values, and a scrape adds that in.
+        self.tally: defaultdict[tuple[Any, ...], int] = defaultdict(int)
+        self.series = cache(_series)
 
     def start_model(self, model: str, apis: tuple[str, ...]) -> None:
         """A series that first appears with the value 1 shows no increase, so alerts would miss it."""
@@ -83,8 +86,11 @@ class Metrics:
             self.calls.labels(model, outcome)
 
     def exposition(self) -> bytes:
+        while self.tally:
+            (counter, *labels), count = self.tally.popitem()
+            counter.labels(*labels).inc(count)
         return generate_latest(self.registry)
 
 
-def _child(metric: Counter | Histogram, *labels: str) -> Any:
-    return metric.labels(*labels)
+def _series(histogram: Histogram, model: str) -> Histogram:
+    return histogram.labels(model)

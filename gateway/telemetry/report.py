@@ -57,7 +57,7 @@ def outcome_of(error: ApiError | None) -> str:
 
 def report(record: Record, metrics: Metrics) -> None:
     duration, outcome, error = time.perf_counter() - record.started, outcome_of(record.error), record.error
-    metrics.child(metrics.requests, record.model_label, record.api, outcome).inc()
+    metrics.tally[metrics.requests, record.model_label, record.api, outcome] += 1
     line: Json = {
         "request_id": record.request_id,
         "api": record.api,
@@ -69,18 +69,19 @@ def report(record: Record, metrics: Metrics) -> None:
     if record.trace_id:
         line["trace_id"] = record.trace_id
     if error is None:
-        metrics.child(metrics.duration, record.model_label).observe(duration)
+        metrics.series(metrics.duration, record.model_label).observe(duration)
     else:
         line["error"] = error.code
         if error.code in _BACKEND_FAULTS or record.backend_refused:
-            metrics.child(
-                metrics.backend_errors, error.code if error.code in _BACKEND_FAULTS else "backend_refused"
-            ).inc()
+            kind = error.code if error.code in _BACKEND_FAULTS else "backend_refused"
+            metrics.tally[metrics.backend_errors, kind] += 1
     if record.turn:
         _report_turn(record, record.turn, metrics, line)
         _report_tokens(record, record.turn, metrics, line, duration)
-    write = log.error if outcome in ("backend_error", "internal_error") else log.info
-    write("request", **line, **record.details)
+    if outcome in ("backend_error", "internal_error"):
+        log.error("request", **line, **record.details)
+    else:
+        log.info_line({**line, **record.details, "event": "request"})
 
 
 def _report_turn(record: Record, turn: Turn, metrics: Metrics, line: Json) -> None:
@@ -89,13 +90,13 @@ def _report_turn(record: Record, turn: Turn, metrics: Metrics, line: Json) -> No
     line["finish_reason"] = ",".join(turn.finish_reasons)[:_MAX_NAME] or None
     line["repairs"] = dict(turn.repairs)
     for kind, count in turn.repairs.items():
-        metrics.child(metrics.repairs, model, kind).inc(count)
+        metrics.tally[metrics.repairs, model, kind] += count
     calls: dict[str, int] = {}
     line["rules"] = rules = []
     for choice in turn.choices.values():
         for outcome in choice.outcomes:
             calls[outcome] = calls.get(outcome, 0) + 1
-            metrics.child(metrics.calls, model, outcome).inc()
+            metrics.tally[metrics.calls, model, outcome] += 1
         for decision in choice.decisions:
             rules.append(decision.rule)
             _report_decision(decision, record, metrics)
@@ -105,10 +106,10 @@ def _report_turn(record: Record, turn: Turn, metrics: Metrics, line: Json) -> No
         line["attempts"] = record.attempts
     if record.constraint:
         line["constraint"] = record.constraint
-        metrics.child(metrics.constraints, model, record.constraint).inc()
+        metrics.tally[metrics.constraints, model, record.constraint] += 1
     if record.prefix:
         line["prefix"] = record.prefix
-        metrics.child(metrics.prefixes, model, record.prefix).inc()
+        metrics.tally[metrics.prefixes, model, record.prefix] += 1
 
 
 def _report_tokens(record: Record, turn: Turn, metrics: Metrics, line: Json, duration: float) -> None:
@@ -122,21 +123,21 @@ def _report_tokens(record: Record, turn: Turn, metrics: Metrics, line: Json, dur
     for kind, count in counts:
         if count:
             line[f"{kind}_tokens"] = count
-            metrics.child(metrics.tokens, model, kind).inc(count)
+            metrics.tally[metrics.tokens, model, kind] += count
     if record.first_output is not None:
         waited = record.first_output - record.started
         line["first_token_ms"] = round(waited * 1000, 1)
-        metrics.child(metrics.first_token, model).observe(waited)
+        metrics.series(metrics.first_token, model).observe(waited)
         per_choice = generated / len(turn.choices)
         if per_choice > 1 and record.error is None:
-            metrics.child(metrics.per_token, model).observe((duration - waited) / (per_choice - 1))
+            metrics.series(metrics.per_token, model).observe((duration - waited) / (per_choice - 1))
 
 
 def _report_decision(decision: Decision, record: Record, metrics: Metrics) -> None:
     if decision.failed:
-        metrics.child(metrics.policy_errors, decision.policy, decision.rule).inc()
+        metrics.tally[metrics.policy_errors, decision.policy, decision.rule] += 1
     mode = "enforce" if decision.enforced else "audit"
-    metrics.child(metrics.decisions, decision.policy, decision.rule, decision.action, mode).inc()
+    metrics.tally[metrics.decisions, decision.policy, decision.rule, decision.action, mode] += 1
     # The model writes the name, and could write anything there.
     tool = decision.tool if decision.tool is None or _TOOL_NAME.fullmatch(decision.tool) else "(not a name)"
     log.info(

@@ -32,25 +32,26 @@ class ChatWhole:
     def write(self, index: int, events: list[Released]) -> bytes:
         choice = self._choices.get(index) or self._choices.setdefault(index, _Folded())
         for event in events:
-            if isinstance(event, Content):
+            if type(event) is Content:
                 choice.content.append(event.text)
-            elif isinstance(event, Reasoning):
+            elif type(event) is Reasoning:
                 choice.reasoning.append(event.text)
-            elif isinstance(event, Finish):
+            elif type(event) is Finish:
                 choice.finish_reason = event.reason
-                self._changes += [change | {"choice": index} for change in event.changes]
-            elif isinstance(event, Call):
+                for change in event.changes:
+                    self._changes.append(change | {"choice": index})
+            elif type(event) is Call:
                 choice.calls.append(event.as_json())
-            elif isinstance(event, Extra):
+            elif type(event) is Extra:
                 levels = {
                     "reply": self._reply,
                     "choice": choice.choice_fields,
                     "message": choice.message_fields,
                 }
                 event.merge_into(levels[event.level])
-            elif isinstance(event, CallStart):
+            elif type(event) is CallStart:
                 choice.calls.append(Call(event.id or "", event.name, "").as_json())
-            elif isinstance(event, CallArguments):
+            elif type(event) is CallArguments:
                 choice.calls[-1]["function"]["arguments"] += event.text
         return b""
 

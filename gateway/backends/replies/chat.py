@@ -1,9 +1,10 @@
 """Replies of a backend's chat route."""
 
-from gateway.backends.replies.reader import Piece, ReplyReader, checked
+from gateway.backends.replies.reader import TEXT_OR_NONE, Piece, ReplyReader, checked, other_than
 from gateway.jsontext import Json
 
 _CHOICE_FIELDS = frozenset({"index", "delta", "message", "finish_reason"})
+_UNSCORED_CHOICE_FIELDS = _CHOICE_FIELDS | {"logprobs"}
 _MESSAGE_FIELDS = frozenset(
     {"role", "content", "reasoning", "reasoning_content", "tool_calls", "function_call"}
 )
@@ -26,22 +27,20 @@ class ChatReader(ReplyReader):
         piece = Piece(
             checked(choice.get("index", 0), int),
             checked(message.get("content") or "", str),
-            checked(reasoning, str | None),
+            checked(reasoning, TEXT_OR_NONE),
             _calls(message, streamed),
-            checked(choice.get("finish_reason") or None, str | None),
+            checked(choice.get("finish_reason") or None, TEXT_OR_NONE),
         )
         if isinstance(choice.get("token_ids"), list):
             self.token_counts[piece.index] = self.token_counts.get(piece.index, 0) + len(choice["token_ids"])
         if unknown:
             self._carry(piece, "reply", unknown, streamed)
-        if not _CHOICE_FIELDS.issuperset(choice):
-            self._carry(
-                piece, "choice", {k: v for k, v in choice.items() if k not in _CHOICE_FIELDS}, streamed
-            )
-        if not _MESSAGE_FIELDS.issuperset(message):
-            self._carry(
-                piece, "message", {k: v for k, v in message.items() if k not in _MESSAGE_FIELDS}, streamed
-            )
+        if others := other_than(
+            _CHOICE_FIELDS if choice.get("logprobs") else _UNSCORED_CHOICE_FIELDS, choice
+        ):
+            self._carry(piece, "choice", others, streamed)
+        if others := other_than(_MESSAGE_FIELDS, message):
+            self._carry(piece, "message", others, streamed)
         return piece
 
 
@@ -49,10 +48,12 @@ def _calls(message: Json, streamed: bool) -> list[Json] | None:
     calls = message.get("tool_calls") or []
     if message.get("function_call") and not calls:
         calls = [{"function": message["function_call"]}]
+    if not calls:
+        return None
     for call in checked(calls, list):
-        checked(call.get("id"), str | None)
+        checked(call.get("id"), TEXT_OR_NONE)
         checked(call.get("index"), int | None)
-        checked((call.get("function") or {}).get("name"), str | None)
+        checked((call.get("function") or {}).get("name"), TEXT_OR_NONE)
     if not streamed:
         calls = [call | {"index": position} for position, call in enumerate(calls)]
-    return calls or None
+    return list(calls)

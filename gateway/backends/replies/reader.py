@@ -18,6 +18,7 @@ from gateway.jsontext import Json
 _HEAD_FIELDS = ("id", "created", "model", "system_fingerprint", "service_tier")
 _REPLY_FIELDS = frozenset({*_HEAD_FIELDS, "object", "choices", "usage"})
 _MAX_WASTED_ENVELOPES = 8
+TEXT_OR_NONE = (str, type(None))
 # Each of these can show what policy has masked or denied. After a retry, so can the prompt.
 _SAMPLED_ENDINGS = ("token_ids", "logprobs", "log_probs")
 _SAMPLED_FIELDS = frozenset(
@@ -137,7 +138,7 @@ class ReplyReader(ABC):
                 self.head = {name: reply[name] for name in _HEAD_FIELDS if reply.get(name) is not None}
             if reply.get("usage"):
                 self.usage = dict(reply["usage"])
-            unknown = {name: value for name, value in reply.items() if name not in _REPLY_FIELDS}
+            unknown = other_than(_REPLY_FIELDS, reply)
             if reply.get("choices"):
                 return self.pieces(reply["choices"], unknown, streamed=streamed)
             if "choices" not in reply and "usage" not in reply:
@@ -170,6 +171,12 @@ class ReplyReader(ABC):
         piece = Piece(position)
         self._carry(piece, "reply", self.trailer, streamed=True)
         return piece
+
+
+def other_than(known: frozenset[str], fields: Json) -> Json:
+    if known.issuperset(fields):
+        return {}
+    return {name: value for name, value in fields.items() if name not in known}
 
 
 def present(fields: Json) -> Json:

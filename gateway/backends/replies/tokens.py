@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.backends.faults import backend_fault
 from gateway.backends.replies.logprobs import chat_logprobs
-from gateway.backends.replies.reader import Piece, ReplyReader, checked, present
+from gateway.backends.replies.reader import TEXT_OR_NONE, Piece, ReplyReader, checked, present
 from gateway.errors import bad_request
 from gateway.events import Extra
 from gateway.jsontext import Json
@@ -63,7 +63,7 @@ class TokenReader(ReplyReader):
     def _piece(self, choice: Json, unknown: Json, streamed: bool) -> Piece:
         index, finish = (
             checked(choice.get("index", 0), int),
-            checked(choice.get("finish_reason") or None, str | None),
+            checked(choice.get("finish_reason") or None, TEXT_OR_NONE),
         )
         piece = Piece(index, checked(choice.get("text") or "", str), finish=finish)
         if unknown:
