@@ -13,6 +13,7 @@ Json = dict[str, Any]
 MAX_DEPTH = 128
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _ORJSON_INTEGER_LIMIT = 2.0**63
+_FLOAT = frozenset({float})
 _SHORT = 8192
 _SHAPES = bytes.maketrans(b"{123456789", b"[000000000")
 _LONG_NUMBER = b"0" * 19
@@ -62,7 +63,7 @@ def _inspect(value: Any, max_depth: int) -> bool:
     """Refuse deep nesting, and say whether some float is so large that it may have been an integer."""
     rounded, level = False, [value]
     for _ in range(max_depth):
-        if float in map(type, level):
+        if not _FLOAT.isdisjoint(map(type, level)):
             rounded |= any(type(item) is float and abs(item) >= _ORJSON_INTEGER_LIMIT for item in level)
         # The members of all lists and dicts at once, in C. A loop in Python costs as much as the decoding.
         level = gc.get_referents(*level)

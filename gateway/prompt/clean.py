@@ -16,6 +16,7 @@ from gateway.errors import bad_request
 from gateway.jsontext import Json
 from gateway.request import ChatRequest
 
+_EMPTY_CONTENT = {"content": ""}
 ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
 
 # Options that would replace the prompt or steer the renderer. Those are the operator's to set.
@@ -112,35 +113,29 @@ class _History:
         self._unanswered: dict[str, None] = {}
 
     def clean(self, messages: list[Any]) -> list[Json]:
-        usual, any_other = self._usual, self._message
-        return [usual(message) or any_other(message, position) for position, message in enumerate(messages)]
-
-    def _usual(self, message: Any) -> Json | None:
-        """A shortcut for the two shapes that fill an agent's history. None for any other."""
-        try:
-            role, content = message["role"], message["content"]
-            if role == "tool" and type(content) is str:
-                del self._unanswered[message["tool_call_id"]]
-                return message  # type: ignore[no-any-return]
-            if role != "assistant" or len(message) != 3 or not (content is None or type(content) is str):
-                return None
-            calls = message["tool_calls"]
-            ids: dict[str, None] = {}
-            for call in calls:
-                function, call_id = call["function"], call["id"]
-                is_plain = len(call) == 3 and len(function) == 2 and call["type"] == "function" and call_id
-                has_strings = type(call_id) is type(function["name"]) is type(function["arguments"]) is str
-                if not (is_plain and has_strings and type(orjson.loads(function["arguments"])) is dict):
-                    return None
-                ids[call_id] = None
-        except (LookupError, TypeError, ValueError):
-            return None
-        if not ids:
-            return None
-        self._unanswered = ids
-        if content is None:
-            self._repairs["null_content"] += 1
-        return {"role": role, "content": content or "", "tool_calls": calls}
+        """The two shapes that fill an agent's history take a shortcut."""
+        cleaned, null_contents = messages.copy(), 0
+        for position, message in enumerate(messages):
+            try:
+                role, content = message["role"], message["content"]
+                if role == "tool" and type(content) is str:
+                    del self._unanswered[message["tool_call_id"]]
+                    continue
+                is_turn = (
+                    role == "assistant" and len(message) == 3 and (content is None or type(content) is str)
+                )
+                if is_turn and (ids := _ids_if_clean(message["tool_calls"])):
+                    self._unanswered = ids
+                    if content is None:
+                        cleaned[position] = message | _EMPTY_CONTENT
+                        null_contents += 1
+                    continue
+            except (LookupError, TypeError, ValueError):
+                pass
+            cleaned[position] = self._message(message, position)
+        if null_contents:
+            self._repairs["null_content"] += null_contents
+        return cleaned
 
     def _message(self, given: Any, position: int) -> Json:
         if not isinstance(given, dict):
@@ -224,6 +219,23 @@ class _History:
             message = message | {"tool_call_id": call_id}
         self._unanswered.pop(call_id, None)
         return message
+
+
+def _ids_if_clean(calls: Any) -> dict[str, None] | None:
+    """None, or an exception, unless the calls need no cleaning."""
+    ids: dict[str, None] = {}
+    for call in calls:
+        function, call_id = call["function"], call["id"]
+        if len(call) != 3 or len(function) != 2 or call["type"] != "function" or not call_id:
+            return None
+        # orjson refuses arguments that are not a string.
+        if not (
+            type(call_id) is type(function["name"]) is str
+            and type(orjson.loads(function["arguments"])) is dict
+        ):
+            return None
+        ids[call_id] = None
+    return ids
 
 
 def _text_of(part: Json) -> str | None:
