@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -72,9 +73,7 @@ async def peers(backend, options):
         row("CPU, µs (ratio)", commands)
         ratios = {}
         for load, shape in LOADS.items():
-            runs = {
-                proxy.name: lambda proxy=proxy, shape=shape: cost(backend, proxy, *shape) for proxy in proxies
-            }
+            runs = {proxy.name: partial(cost, backend, proxy, *shape) for proxy in proxies}
             costs = await best(options.rounds, runs)
             ratios[load] = {name: spent / costs["relay"] for name, spent in costs.items()}
             row(load, [f"{costs[name]:.1f} ({ratio:.2f})" for name, ratio in ratios[load].items()])
@@ -85,24 +84,21 @@ async def peers(backend, options):
 
 async def streams(backend, options):
     """The tick grows with the streams, so that the backend's own core keeps up."""
-    row("Streams at once", ("µs a token", "KiB a stream"))
-    async with started("turngate", COMMANDS["turngate"], backend) as proxy:
-        idle = proxy.memory_bytes()
+    row("Streams at once", ("relay, µs a token", "turngate", "KiB a stream"))
+    async with (
+        started("relay", COMMANDS["relay"], backend) as relay,
+        started("turngate", COMMANDS["turngate"], backend) as turngate,
+    ):
+        peak = idle = turngate.memory_bytes()
         for count in (10, 100, 1000):
             shape = (100, max(0.02, count / 10_000), count, 1, STREAM)
-            running = asyncio.create_task(
-                best(options.rounds, {"": lambda shape=shape: cost(backend, proxy, *shape)})
-            )
-            peak = idle
+            runs = {proxy.name: partial(cost, backend, proxy, *shape) for proxy in (relay, turngate)}
+            running = asyncio.create_task(best(options.rounds, runs))
             while not (await asyncio.wait([running], timeout=0.5))[0]:
-                peak = max(peak, proxy.memory_bytes())
-            row(
-                str(count),
-                (
-                    f"{running.result()['']:.1f}",
-                    f"{(peak - idle) / count / 1024:.0f}" if count >= 100 else "",
-                ),
-            )
+                peak = max(peak, turngate.memory_bytes())
+            base, spent = running.result().values()
+            memory = f"{(peak - idle) / count / 1024:.0f}" if count >= 100 else ""
+            row(str(count), (f"{base:.1f}", f"{spent:.1f} ({spent / base:.2f})", memory))
 
 
 async def routes(backend, options):
