@@ -23,6 +23,7 @@ IDLE_CONNECTION_SECONDS = 620
 _BACKLOG = 4096
 _READ_BUFFER_BYTES = 2**19  # an agent's request arrives without pausing the socket
 _MAX_UNSENT_IN_KERNEL = 2**17
+_TCP_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)  # Linux's number, which conda's Python lacks
 _LOOKS_PER_TIMEOUT = 10
 _FLUSH_POLL_SECONDS = 0.05
 _LAST_WRITES_SECONDS = 1
@@ -120,8 +121,8 @@ class Listener:
         self.port = bound.sockets[0].getsockname()[1]
         for each in bound.sockets:
             # The kernel would take megabytes, behind which a slow reader looks like one that has stopped.
-            with suppress(OSError, AttributeError):
-                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_IN_KERNEL)
+            with suppress(OSError):
+                each.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _MAX_UNSENT_IN_KERNEL)
         watch = asyncio.create_task(self._watch())
         try:
             yield
