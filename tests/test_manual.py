@@ -71,3 +71,12 @@ def test_links_lead_somewhere_and_serve_commands_parse(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+async def test_the_readmes_policy(serve, backend, tmp_path):
+    [policy] = re.findall(r"```yaml\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    (tmp_path / "refunds.yaml").write_text(policy)
+    gateway = await serve(policy=str(tmp_path / "refunds.yaml"))
+    for amount, finish in ((500, "tool_calls"), (501, "stop")):
+        backend.say(hermes("refund_order", amount=amount))
+        assert (await gateway.both(tools=[tool("refund_order", amount="integer")])).finish == finish
