@@ -11,9 +11,10 @@ from gateway.jsontext import Json
 
 MAX_CHOICES = 1024
 
-_JSON_FORMATS = ("json_object", "json_schema")
+JSON_FORMATS = ("json_object", "json_schema")
 _STRUCTURED_OUTPUTS = ("json", "json_object", "regex", "choice", "grammar")
 _GRAMMAR_FIELDS = ("grammar", "json_schema", "regex", "ebnf")
+CLIENT_GRAMMARS = ("structured_outputs", *_GRAMMAR_FIELDS)  # the ways to constrain besides `response_format`
 
 
 class ChatRequest(BaseModel):
@@ -107,7 +108,7 @@ class ChatRequest(BaseModel):
 
     @property
     def wants_json_answer(self) -> bool:
-        return self.response_format is not None and self.response_format.get("type") in _JSON_FORMATS
+        return self.response_format is not None and self.response_format.get("type") in JSON_FORMATS
 
     @property
     def constrains_answer(self) -> bool:

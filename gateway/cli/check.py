@@ -11,11 +11,12 @@ from gateway.parsing.format import Start
 from gateway.parsing.reading import Expectation
 from gateway.profile import Profile
 from gateway.prompt.clean import Conversation
+from gateway.prompt.detection.sample_turns import THINKING_OFF, THINKING_ON
 
 _SWITCHES: dict[str, Json] = {
     "default": {},
-    "thinking on": {"enable_thinking": True, "thinking": True},
-    "thinking off": {"enable_thinking": False, "thinking": False},
+    "thinking on": THINKING_ON,
+    "thinking off": THINKING_OFF,
 }
 _NO_TEMPLATE = (
     "No chat template is known here: `serve` will ask the backend for it. "

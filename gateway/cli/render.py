@@ -12,11 +12,9 @@ from gateway.config import Settings
 from gateway.errors import SetupError
 from gateway.profile import Profile
 from gateway.prompt.clean import Conversation, clean
-from gateway.prompt.repairs.inline import inline_reasoning
-from gateway.prompt.repairs.repair import repair
 from gateway.prompt.template import TemplateError
 from gateway.request import ChatRequest
-from gateway.turn.prepare import Ask, encode_prompt
+from gateway.turn.prepare import Ask, encode_prompt, fitted
 
 _SETTINGS = (
     *("tokenizer", "chat_template", "default_chat_template_kwargs", "inline_reasoning"),
@@ -73,9 +71,7 @@ def _from_text(
 ) -> tuple[str, Counter[str]]:
     if profile.template is None:
         raise SetupError("The tokenizer has no chat template: give --chat-template.")
-    if profile.inline_markers:
-        conversation = inline_reasoning(conversation, *profile.inline_markers)
-    conversation = repair(conversation, profile.quirks)
+    conversation = fitted(conversation, profile)
     try:
         text = profile.template.render(
             conversation,

@@ -4,9 +4,8 @@ import random
 import re
 import string
 
-from gateway.parsing.format import IdShape
+from gateway.parsing.format import NINE_CHARACTERS, IdShape
 
-_NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
 _WRITTEN_ID = re.compile(r"[\w.:-]{1,256}")
 
 
@@ -17,7 +16,7 @@ class CallIds:
         self._used: set[str] = set()
 
     def assign(self, name: str, written: str | None) -> str:
-        fits = _NINE_CHARACTERS if self._shape == "nine_characters" else _WRITTEN_ID
+        fits = NINE_CHARACTERS if self._shape == "nine_characters" else _WRITTEN_ID
         call_id = written if written and fits.fullmatch(written) else None
         number = self._earlier_calls + len(self._used)
         while call_id is None or call_id in self._used:

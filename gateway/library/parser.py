@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
-from gateway import jsontext
 from gateway.errors import ApiError, SetupError
 from gateway.events import Content, Released
 from gateway.jsontext import Json
@@ -152,8 +151,7 @@ class Parser:
             raise ValueError(error.message) from None
         if constraint.tag or constraint.schema:
             body.pop("response_format", None)  # a backend takes one grammar
-            tag = constraint.tag and jsontext.dumps(constraint.tag).decode()
-            body["structured_outputs"] = {"structural_tag": tag} if tag else {"json": constraint.schema}
+            body["structured_outputs"] = constraint.structured_outputs()
         return type(request).read(body) if isinstance(request, ChatRequest) else body
 
     @cached_property

@@ -5,6 +5,7 @@ Where a field lists several markers, the first is the one that the model was tra
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 Options = Mapping[str, Any]  # a request's template options
 IdShape = Literal["any", "nine_characters", "kimi"]
+NINE_CHARACTERS = re.compile("[A-Za-z0-9]{9}")
 
 
 class Start(Enum):

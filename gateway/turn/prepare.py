@@ -17,7 +17,7 @@ from gateway.prompt.forcing.constraint import constrain
 from gateway.prompt.repairs.inline import inline_reasoning
 from gateway.prompt.repairs.repair import repair
 from gateway.prompt.tokens.encode import Prompt
-from gateway.request import ChatRequest
+from gateway.request import CLIENT_GRAMMARS, ChatRequest
 
 # With one of these a client could show the model a prompt that policy has not seen.
 _PROMPT_OVERRIDES = frozenset(
@@ -33,7 +33,6 @@ _CHAT_ONLY = frozenset(
     | {"return_token_ids", "return_tokenized_data", "prevent_retokenization", "return_raw_text"}
     | {"return_tokens_as_token_ids", "truncate_prompt_tokens", "add_special_tokens"}
 )
-_OWN_CONSTRAINTS = ("response_format", "structured_outputs", "grammar", "json_schema", "regex", "ebnf")
 _OUTPUT_LIMIT_WITHOUT_CONTEXT = 4096
 
 
@@ -66,13 +65,20 @@ class BackendCall:
     prefix: str | None = None  # in token mode, what became of echoed ids
 
 
-def wanted_by(request: ChatRequest, profile: Profile, prompt_ids: list[int]) -> Wanted:
+def _wanted(request: ChatRequest, profile: Profile, prompt_ids: list[int]) -> Wanted:
     return Wanted(
         prompt_ids if request.wants_token_ids or profile.settings.return_token_ids else None,
         (request.top_logprobs or 0) if request.logprobs else None,
         bool(request.return_tokens_as_token_ids),
         bool(request.return_raw_text),
     )
+
+
+def fitted(conversation: Conversation, profile: Profile) -> Conversation:
+    """As the model's template takes it, in text. Token mode's encoder does this with marked text."""
+    if profile.inline_markers:
+        conversation = inline_reasoning(conversation, *profile.inline_markers)
+    return repair(conversation, profile.quirks)
 
 
 def chat_call(
@@ -83,10 +89,7 @@ def chat_call(
     hints: BackendHints,
     max_event: int,
 ) -> BackendCall:
-    dialect, syntax, conversation = profile.dialect, profile.syntax, ask.conversation
-    if profile.inline_markers:
-        conversation = inline_reasoning(conversation, *profile.inline_markers)
-    conversation = repair(conversation, profile.quirks)
+    dialect, syntax, conversation = profile.dialect, profile.syntax, fitted(ask.conversation, profile)
     body, repairs = _passed_through(request, ask, conversation.repairs)
     body |= dialect.chat_fields(conversation)
     if conversation.options:
@@ -96,7 +99,7 @@ def chat_call(
         body.pop("parallel_tool_calls", None)
     elif hints.parserless:
         body["tool_choice"] = "none"
-    if syntax.tools or syntax.reasoning:
+    if _parses(profile):
         splits = bool(syntax.reasoning or syntax.layout)
         dialect.ask_for_markup(body, tools=bool(syntax.tools), reasoning=splits)
 
@@ -155,7 +158,7 @@ def token_call(
     }
     if dialect.samples_one_choice and isinstance(body.get("seed"), int) and body["seed"] >= 0:
         body["seed"] += ask.choices.start  # or every choice would be the same
-    wanted = wanted_by(request, profile, prompt.ids)
+    wanted = _wanted(request, profile, prompt.ids)
     if wanted.top_logprobs is not None:
         body["logprobs"] = wanted.top_logprobs
     expected.opening = prompt.opening
@@ -213,9 +216,7 @@ def _constrain(
         return None
     if not (constraint.tag or (constraint.schema and dialect.takes_schemas)):
         return "unenforced" if constraint.unenforced or constraint.schema else None
-    if not expected.forced and any(body.get(name) for name in _OWN_CONSTRAINTS[1:]):
-        return "unenforced"  # a backend takes one grammar, and this one is the client's
-    for name in _OWN_CONSTRAINTS:
+    for name in ("response_format", *CLIENT_GRAMMARS):  # a backend takes one grammar
         body.pop(name, None)
     dialect.constrain(body, constraint)
     if constraint.schema:

@@ -10,8 +10,8 @@ from gateway.backends.replies.tokens import NativeLlamaReader, TokenReader, Want
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 from gateway.prompt.forcing.constraint import Constraint
+from gateway.request import JSON_FORMATS
 
-_JSON_ANSWERS = ("json_schema", "json_object")
 _ALWAYS_ENDS_A_TURN = "<|endoftext|>"  # to llama.cpp, whatever the model's own settings say
 
 
@@ -63,7 +63,7 @@ class LlamaServer(Dialect):
     def finish_chat(self, body: Json, end_of_turn: Sequence[str]) -> None:
         # Under --special it writes the end token after a JSON answer, and then fails to parse its own reply.
         answer = body.get("response_format") or {}
-        if end_of_turn and (answer.get("type") in _JSON_ANSWERS or body.get("json_schema")):
+        if end_of_turn and (answer.get("type") in JSON_FORMATS or body.get("json_schema")):
             body["stop"] = [*_as_list(body.get("stop")), *end_of_turn, _ALWAYS_ENDS_A_TURN]
 
     def parses_forced_calls(self, *, parserless: bool, takes_over: bool) -> bool:
@@ -78,7 +78,7 @@ class LlamaServer(Dialect):
         body["preserved_tokens"] = list(special_tokens)
         # On these routes it ignores `response_format`, and gives no log-probs for 0 alternatives.
         answer = body.pop("response_format", None) or {}
-        if answer.get("type") in _JSON_ANSWERS:
+        if answer.get("type") in JSON_FORMATS:
             holder = answer.get("json_schema") or answer
             if not isinstance(holder, dict):
                 raise bad_request("response_format.json_schema", "must be an object")

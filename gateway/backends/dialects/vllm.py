@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from gateway import jsontext
 from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
 from gateway.backends.dialects.remote import remote_render
 from gateway.backends.faults import BackendError
@@ -56,10 +55,7 @@ class VLLM(Dialect):
         return not parserless
 
     def constrain(self, body: Json, constraint: Constraint) -> None:
-        if constraint.tag:
-            body["structured_outputs"] = {"structural_tag": jsontext.dumps(constraint.tag).decode()}
-        else:
-            body["structured_outputs"] = {"json": constraint.schema}
+        body["structured_outputs"] = constraint.structured_outputs()
 
     def completion(
         self, body: Json, wanted: Wanted, special_tokens: Sequence[str]

@@ -5,12 +5,13 @@ from typing import Any
 
 from gateway.backends.faults import backend_fault
 from gateway.backends.replies.logprobs import chat_logprobs
-from gateway.backends.replies.reader import TEXT_OR_NONE, Piece, ReplyReader, checked, present
+from gateway.backends.replies.reader import TEXT_OR_NONE, Piece, ReplyReader, checked, other_than, present
 from gateway.errors import bad_request
 from gateway.events import Extra
 from gateway.jsontext import Json
 from gateway.prompt.tokens.tokenizer import StreamDecoder, Tokenizer
 
+_OWN_REPLY_FIELDS = frozenset({"prompt_token_ids"})
 _CHOICE_FIELDS = frozenset(
     {"index", "text", "finish_reason", "logprobs", "token_ids", "prompt_token_ids"}
     | {"generation_token_ids", "generation_log_probs", "generated_text", "raw_text"}
@@ -52,13 +53,14 @@ class TokenReader(ReplyReader):
         self._tokenizer = tokenizer
         self._wanted = wanted
         self._decodes_ids = decodes_ids
+        self._text_only = wanted == Wanted() and not decodes_ids
         self._outputs: dict[int, _Output] = {}
 
     def pieces(self, choices: list[Json], unknown: Json, *, streamed: bool) -> list[Piece]:
         return [self._piece(choice, unknown, streamed) for choice in choices]
 
     def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
-        return (choice, "text") if self._wanted == Wanted() and not self._decodes_ids else None
+        return (choice, "text") if self._text_only else None
 
     def _piece(self, choice: Json, unknown: Json, streamed: bool) -> Piece:
         index, finish = (
@@ -66,15 +68,11 @@ class TokenReader(ReplyReader):
             checked(choice.get("finish_reason") or None, TEXT_OR_NONE),
         )
         piece = Piece(index, checked(choice.get("text") or "", str), finish=finish)
-        if unknown:
-            self._carry(
-                piece, "reply", {k: v for k, v in unknown.items() if k != "prompt_token_ids"}, streamed
-            )
-        if not _CHOICE_FIELDS.issuperset(choice):
-            self._carry(
-                piece, "choice", {k: v for k, v in choice.items() if k not in _CHOICE_FIELDS}, streamed
-            )
-        if self._decodes_ids or self._wanted != Wanted():
+        if others := other_than(_OWN_REPLY_FIELDS, unknown):
+            self._carry(piece, "reply", others, streamed)
+        if others := other_than(_CHOICE_FIELDS, choice):
+            self._carry(piece, "choice", others, streamed)
+        if not self._text_only:
             self._read_sampled(choice, piece)
         return piece
 

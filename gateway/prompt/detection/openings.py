@@ -44,6 +44,5 @@ def _switches(conversation: Conversation) -> Json:
 
 def _key(conversation: Conversation) -> _Key:
     after_result = bool(conversation.messages) and conversation.messages[-1]["role"] == "tool"
-    return sha256(
-        jsontext.dumps(_switches(conversation))
-    ).digest() if conversation.options else b"", after_result
+    switches = sha256(jsontext.dumps(_switches(conversation))).digest() if conversation.options else b""
+    return switches, after_result

@@ -44,8 +44,8 @@ _ASK: Json = {"role": "user", "content": _QUESTION}
 _REPLY: Json = {"role": "assistant", "content": _ANSWER}
 _ASK_AGAIN: Json = {"role": "user", "content": _SEQUEL}
 _THOUGHTS: Json = dict.fromkeys(("reasoning", "reasoning_content", "thinking"), THOUGHT)
-_THINKING_ON: Json = {"enable_thinking": True, "thinking": True}
-_THINKING_OFF: Json = {"enable_thinking": False, "thinking": False}
+THINKING_ON: Json = {"enable_thinking": True, "thinking": True}
+THINKING_OFF: Json = {"enable_thinking": False, "thinking": False}
 # vLLM turns content into a list of parts for some templates, which then print the list itself beside calls.
 _NO_TEXT_AS_PARTS = str([{"type": "text", "text": ""}])
 _FIRST_MARKER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\S+")
@@ -88,7 +88,7 @@ class Sampler:
 
     def prompts(self) -> list[tuple[str, str]]:
         """What comes before and after a question, with each setting of the thinking switch."""
-        prompts = (self._prompt, self._text([_ASK], _THINKING_ON), self._text([_ASK], _THINKING_OFF))
+        prompts = (self._prompt, self._text([_ASK], THINKING_ON), self._text([_ASK], THINKING_OFF))
         return [prompt.rpartition(_QUESTION)[::2] for prompt in prompts if _QUESTION in prompt]
 
     def calls(self, *arguments: Json) -> Turn | None:
@@ -105,7 +105,7 @@ class Sampler:
         """A turn with reasoning. Templates print it only beside calls, or only in the last turn."""
         turn, result = _exchange([PLAIN])
         for messages in ([turn | _THOUGHTS, result], [_REPLY | _THOUGHTS]):
-            text = _after_question(self._text([_ASK, *messages], _THINKING_ON, generate=False))
+            text = _after_question(self._text([_ASK, *messages], THINKING_ON, generate=False))
             if THOUGHT in text:
                 return text
         return None

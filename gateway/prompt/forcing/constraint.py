@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
+from gateway import jsontext
 from gateway.errors import bad_request, did_you_mean
 from gateway.jsontext import Json
 from gateway.parsing.engine import Syntax
@@ -12,11 +13,9 @@ from gateway.parsing.reading import Expectation
 from gateway.prompt.forcing.enforceable import ANY_OBJECT, Schemas
 from gateway.prompt.forcing.tag_calls import Calls, Tools, can_write
 from gateway.prompt.forcing.tag_turn import turn_tag
-from gateway.request import ChatRequest
+from gateway.request import CLIENT_GRAMMARS, ChatRequest
 
 StrictLevel = Literal["auto", "function", "parameter"]
-
-_CLIENT_GRAMMARS = ("structured_outputs", "grammar", "json_schema", "regex", "ebnf")
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,10 @@ class Constraint:
     tag: Json | None = None  # a structural tag, which takes the place of the request's `response_format`
     schema: Json | None = None  # for `required` or a named tool, when there is no tag; allows no reasoning
     unenforced: bool = False  # strict tools or a level were asked for under `auto`, and nothing can be sent
+
+    def structured_outputs(self) -> Json:
+        """As vLLM takes it."""
+        return {"structural_tag": jsontext.dumps(self.tag).decode()} if self.tag else {"json": self.schema}
 
 
 _NOTHING = Constraint()
@@ -81,7 +84,7 @@ def _tag_fits(request: ChatRequest, syntax: Syntax, expected: Expectation) -> bo
     # A backend takes one grammar. Only a JSON `response_format` can become a part of the tag,
     # and not where JSON is also the form of a call.
     extra = request.model_extra or {}
-    if any(extra.get(field) for field in _CLIENT_GRAMMARS):
+    if any(extra.get(field) for field in CLIENT_GRAMMARS):
         return False
     if request.wants_json_answer:
         return not tools.bare

@@ -5,9 +5,9 @@ from base64 import b32encode
 from hashlib import sha256
 
 from gateway.jsontext import Json
+from gateway.parsing.format import NINE_CHARACTERS
 from gateway.prompt.repairs.quirks import Quirks
 
-_NINE_CHARACTERS = re.compile("[A-Za-z0-9]{9}")
 _KIMI = re.compile(r"functions\.(.*):[0-9]+")
 
 
@@ -48,7 +48,7 @@ class CallIds:
 
 def _nine_characters(call_id: str) -> str:
     # Not the last nine characters: ids such as `call_1_tide_table` differ only before those.
-    return call_id if _NINE_CHARACTERS.fullmatch(call_id) else _digest(call_id)
+    return call_id if NINE_CHARACTERS.fullmatch(call_id) else _digest(call_id)
 
 
 def _digest(text: str) -> str:

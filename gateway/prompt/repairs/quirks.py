@@ -5,14 +5,13 @@ A template "takes" a shape if it neither fails nor loses or reorders the text.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from gateway.jsontext import Json
+from gateway.parsing.format import IdShape
 from gateway.prompt.repairs import schemas
 from gateway.prompt.repairs.probe import ARGUMENT, TOOL_NAME, Prober, sample_messages
 from gateway.prompt.template import Render
 
-IdShape = Literal["any", "nine_characters", "kimi"]
 REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking")
 _THOUGHT = "ProbeThought"
 
