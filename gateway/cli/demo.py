@@ -13,8 +13,8 @@ import click
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.backends.embedded import EmbeddedServer, embedded_server
 from gateway.config import Settings
+from gateway.embedded import EmbeddedServer, embedded_server
 from gateway.errors import ApiError
 from gateway.jsontext import Json
 from gateway.server.app import running

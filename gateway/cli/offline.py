@@ -5,9 +5,9 @@ from functools import cache
 from gateway.backends.dialects import DIALECTS
 from gateway.backends.dialects.generic import ServedModel
 from gateway.config import Settings
-from gateway.files.model import load_model_files
-from gateway.files.policies import load_policy
 from gateway.guard.rules.policy import Policy
+from gateway.loaders.model import load_model_files
+from gateway.loaders.policies import load_policy
 from gateway.parsing.choose import is_gpt_oss
 from gateway.profile import Profile, check_parsers, resolve_profile
 from gateway.profile.conflicts import check_conflicts

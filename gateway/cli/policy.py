@@ -7,12 +7,12 @@ import click
 
 from gateway import jsontext
 from gateway.errors import ApiError, SetupError
-from gateway.files.conversations import read_conversations
-from gateway.files.policies import load_policy
 from gateway.guard.rules import trial
 from gateway.guard.rules.document import Document
 from gateway.guard.rules.policy import Policy
 from gateway.jsontext import Json
+from gateway.loaders.conversations import read_conversations
+from gateway.loaders.policies import load_policy
 from gateway.request import ChatRequest
 
 

@@ -10,8 +10,8 @@ from pydantic_core import ErrorDetails
 
 from gateway.config.settings import ModelSettings, Settings
 from gateway.errors import SetupError, did_you_mean
-from gateway.files.records import read_text
-from gateway.files.yaml_text import parse_yaml
+from gateway.loaders.records import read_text
+from gateway.loaders.yaml_text import parse_yaml
 
 # Kubernetes sets TURNGATE_PORT=tcp://... in every pod beside a Service named turngate.
 _NOT_FROM_VARIABLES = frozenset({"port", "metrics_port", "models"})

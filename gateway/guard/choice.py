@@ -25,7 +25,7 @@ from gateway.guard.fragments import LiveArguments
 from gateway.guard.rules.judge import Decision, Judge, Proposed, Verdict
 from gateway.guard.text import TextGate
 from gateway.jsontext import Json
-from gateway.parsing.engine import Parser, Syntax
+from gateway.parsing.engine import OutputParser, Syntax
 from gateway.parsing.reading import Expectation, TextKind
 from gateway.request import ChatRequest
 
@@ -82,7 +82,7 @@ class Choice:
     def begin(self, expected: Expectation) -> None:
         """Start an attempt."""
         self._expected = expected
-        self._parser: Parser | None = None
+        self._parser: OutputParser | None = None
         self._backend_calls: BackendCalls | None = None
         self._proposed: list[Proposed] = []
         self._written: list[tuple[str | None, Json]] = []  # each proposed call's id and extra fields
@@ -101,7 +101,7 @@ class Choice:
     def feed(self, text: str) -> list[Released]:
         """Raw output."""
         if self._parser is None and self._needs_parser:
-            self._parser = Parser(self._syntax, self._expected)
+            self._parser = OutputParser(self._syntax, self._expected)
         events: list[Parsed] = self._parser.feed(text) if self._parser else [Content(text)]
         if len(events) == 1 and isinstance(event := events[0], self._unscreened) and event.text is text:
             return [event]

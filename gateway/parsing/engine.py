@@ -51,7 +51,7 @@ class Syntax:
         return Start.OUTSIDE if default is Start.OUTSIDE else Start.OFF
 
 
-class Parser:
+class OutputParser:
     """Reads one choice's output. Text in which no marker can begin does not wake the grammar."""
 
     _sink: Sink

@@ -8,7 +8,7 @@ from gateway.backends.dialects import Dialect
 from gateway.backends.dialects.generic import ServedModel
 from gateway.config import ModelSettings
 from gateway.errors import SetupError
-from gateway.files.model import ModelFiles
+from gateway.loaders.model import ModelFiles
 from gateway.parsing.choose import advice, choose_syntax, is_gpt_oss
 from gateway.parsing.engine import Syntax
 from gateway.parsing.markers import spelled
@@ -77,7 +77,7 @@ def resolve_profile(
     inline_markers = _reasoning_markers(syntax) if inlines else None
     tokenizer = files.tokenizer.tokenizer if files.tokenizer else None
     warnings = [*parsers.warnings, *filter(None, (advice(parsers.tool, name) for name in names))]
-    truest = served.render or render  # a backend may have template options of its own
+    backend_render = served.render or render  # a backend may have template options of its own
     return Profile(
         settings=settings,
         dialect=dialect,
@@ -89,7 +89,9 @@ def resolve_profile(
         detection=detection,
         quirks=quirks,
         template=template,
-        openings=Openings(truest, options) if truest and (syntax.reasoning or syntax.layout) else None,
+        openings=Openings(backend_render, options)
+        if backend_render and (syntax.reasoning or syntax.layout)
+        else None,
         tokenizer=tokenizer,
         vocabulary=[token.content for token in tokenizer.added_tokens.values()] if tokenizer else None,
         token_mode=_token_mode(files, template, quirks, syntax, inline_markers)

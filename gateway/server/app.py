@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from gateway.backends.embedded import embedded_server
 from gateway.backends.http import HttpClient
 from gateway.config import Settings
+from gateway.embedded import embedded_server
 from gateway.errors import SetupError
-from gateway.files.records import read_text
+from gateway.loaders.records import read_text
 from gateway.profile.parsers import named_parsers
 from gateway.server.access import Access
 from gateway.server.admission import Admission

@@ -12,8 +12,8 @@ from gateway.backends.faults import BackendError, backend_fault, read_error
 from gateway.backends.http import HttpClient
 from gateway.config import Settings
 from gateway.errors import ApiError, SetupError
-from gateway.files.model import load_model_files
 from gateway.jsontext import Json
+from gateway.loaders.model import load_model_files
 from gateway.profile import Profile, check_parsers, resolve_profile
 from gateway.server.headers import bearer
 from gateway.server.model import Model

@@ -5,8 +5,8 @@ from functools import partial
 
 from gateway.config import ModelSettings, Settings
 from gateway.errors import SetupError
-from gateway.files.policies import PolicyFile
 from gateway.guard.rules.policy import Policy
+from gateway.loaders.policies import PolicyFile
 from gateway.profile.conflicts import check_conflicts
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Metrics

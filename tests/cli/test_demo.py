@@ -6,9 +6,9 @@ import pytest
 from aiohttp import web
 from click.testing import CliRunner
 
-from gateway.backends.embedded import EmbeddedServer
-from gateway.backends.embedded.template import with_tools
 from gateway.cli import demo, main
+from gateway.embedded import EmbeddedServer
+from gateway.embedded.template import with_tools
 from gateway.errors import ApiError
 from tests.support.backend import Output, scripted_backend
 from tests.support.checkpoints import SMALL_MODEL

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli import main
-from gateway.files.tokenizer import load_tokenizer
+from gateway.loaders.tokenizer import load_tokenizer
 from tests.support.gateway import hermes, tool
 from tests.support.models import TEMPLATE, write_tokenizer
 

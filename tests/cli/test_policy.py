@@ -9,7 +9,7 @@ import yaml
 from click.testing import CliRunner
 
 from gateway.cli import main
-from gateway.files.policies import SHIPPED
+from gateway.loaders.policies import SHIPPED
 
 ROOT = Path(__file__).parents[2]
 AIRLINE = ROOT.parent / "shared/cases/airline_conversations.json"

@@ -147,7 +147,7 @@ def test_without_auto_tools_markup_stays():
 
 
 def test_a_failing_parser_gives_the_text_back(monkeypatch):
-    monkeypatch.setattr("gateway.parsing.engine.Parser.finish", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("gateway.parsing.engine.OutputParser.finish", lambda *_, **__: 1 / 0)
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
         assert fold([parse_message(build_parser(QWEN, BYTES), REQUEST, TURN)]) == Said(TURN)
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.fuzz.invariants import PAIRS, SETTINGS, check, spare_words, syntax_of, words_of
+from tests.support.invariants import PAIRS, SETTINGS, check, spare_words, syntax_of, words_of
 from tests.support.samples import BREW, POUR, WRITERS, read
 
 quick = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate, Phase.shrink])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gateway.errors import SetupError
 from gateway.parsing.choose import choose_syntax
-from gateway.parsing.engine import Parser
+from gateway.parsing.engine import OutputParser
 from gateway.parsing.reading import Expectation
 from gateway.parsing.response_template.patterns import BLOCK
 from tests.support.samples import BREW, POUR, RESPONSE_TEMPLATE, TOOLS, WRITERS, Turn, read
@@ -238,7 +238,7 @@ def test_a_pattern_that_backtracks_without_end_gives_content():
 
 def test_what_is_held_for_a_delimiter_is_bounded():
 
-    parser = Parser(syntax_of(RESPONSE_TEMPLATE), Expectation())
+    parser = OutputParser(syntax_of(RESPONSE_TEMPLATE), Expectation())
     text = "<tool_call><function=" + "a" * 3 * BLOCK
     assert "".join(event.text for event in parser.feed(text)) == text
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 
-from gateway.files.tokenizer import load_tokenizer
+from gateway.loaders.tokenizer import load_tokenizer
 from gateway.prompt.clean import clean
 from gateway.prompt.repairs.quirks import Quirks, probe_quirks
 from gateway.prompt.repairs.repair import REPAIR_KINDS, repair

@@ -4,7 +4,7 @@ import sys
 
 
 def test_a_tiny_soak(pytestconfig):
-    command = [sys.executable, "-m", "tests.soak", "--streams", "20", "--requests", "150"]
+    command = [sys.executable, "-m", "stress.soak", "--streams", "20", "--requests", "150"]
     run = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stdout + run.stderr
     assert sum(json.loads(run.stdout)["requests"].values()) == 150

@@ -10,7 +10,7 @@ from gateway.api import chat
 from gateway.backends.dialects import DIALECTS
 from gateway.backends.dialects.generic import ServedModel
 from gateway.config import ModelSettings
-from gateway.files.model import load_model_files
+from gateway.loaders.model import load_model_files
 from gateway.profile import resolve_profile
 from gateway.turn import BackendHints, Turn
 from tests.support.backend import DONE

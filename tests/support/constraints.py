@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gateway.events import CallBroken, CallEnd, CallStart, Content, Reasoning
 from gateway.parsing.choose import choose_syntax
-from gateway.parsing.engine import Parser
+from gateway.parsing.engine import OutputParser
 from gateway.parsing.reading import Expectation
 from gateway.prompt.clean import clean
 from gateway.prompt.forcing.constraint import constrain
@@ -35,7 +35,7 @@ class Read:
 
 
 def read(syntax, expected, text):
-    parser = Parser(syntax, expected)
+    parser = OutputParser(syntax, expected)
     result, name = Read("", "", [], 0), None
     for event in (*parser.feed(text), *parser.finish()):
         match event:

@@ -7,7 +7,7 @@ from html import escape
 
 from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Reasoning
 from gateway.parsing.choose import choose_syntax
-from gateway.parsing.engine import Parser
+from gateway.parsing.engine import OutputParser
 from gateway.parsing.reading import Expectation
 from gateway.toolset import Toolset
 
@@ -50,7 +50,7 @@ class Turn:
 
 def read(syntax, pieces, *, cut=False, tools=TOOLS, **expected):
     """Parse a text, or a list of its pieces. Also checks the order of the events."""
-    parser = Parser(syntax, Expectation(Toolset(tools), **expected))
+    parser = OutputParser(syntax, Expectation(Toolset(tools), **expected))
     events = [
         event for piece in ([pieces] if isinstance(pieces, str) else pieces) for event in parser.feed(piece)
     ]

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from gateway.errors import SetupError
-from gateway.files.tokenizer import load_tokenizer
+from gateway.loaders.tokenizer import load_tokenizer
 from tests.support.backend import DONE, Output, open_stream, sse
 from tests.support.gateway import Said, eventually, hermes, tool
 from tests.support.models import write_tokenizer

@@ -3,7 +3,7 @@ import json
 import pytest
 from aiohttp import web
 
-from gateway.files.tokenizer import load_tokenizer
+from gateway.loaders.tokenizer import load_tokenizer
 from gateway.prompt.tokens.segments import SegmentEncoder
 from tests.support.backend import DONE, Output, open_stream, text_chunk
 from tests.support.gateway import USER, Said, hermes, tool

@@ -78,7 +78,7 @@ class PastCall(ExampleCall):
     result: JsonValue = None
 
 
-class Expectation(_Section):
+class ExpectedOutcome(_Section):
     rules: list[str]
     """Every rule that fires, in any order. `[]` says that the reply passes unchanged."""
     delivered: list[str] | None = None
@@ -105,7 +105,7 @@ class Example(_Section):
     """The reply's text."""
     calls: list[ExampleCall] = []
     """The reply's calls."""
-    expect: Expectation
+    expect: ExpectedOutcome
 
 
 class Document(_Section):

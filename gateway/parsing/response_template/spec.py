@@ -32,7 +32,7 @@ class _Closed(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class ParserChoice(_Closed):
+class ParserByGroup(_Closed):
     group: str
     parsers: dict[str, "BodyParser"]
 
@@ -47,7 +47,7 @@ class Options(BaseModel):
     tag_pattern: Pattern = ""
     merge_duplicates: bool = False
     value_parser: "BodyParser | None" = None
-    value_parser_by: ParserChoice | None = None
+    value_parser_by: ParserByGroup | None = None
     line_sep: Text = "\n"
     kv_sep: Text = ":"
 

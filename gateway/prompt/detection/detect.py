@@ -11,7 +11,7 @@ from typing import Any
 from gateway.events import CallEnd, CallStart, Content
 from gateway.jsontext import Json
 from gateway.parsing.choose import HARMONY_NAMES
-from gateway.parsing.engine import Parser, Syntax
+from gateway.parsing.engine import OutputParser, Syntax
 from gateway.parsing.format import Options, ReasoningFormat, Span, ToolFormat
 from gateway.parsing.grammars.json_calls import JsonCalls
 from gateway.parsing.grammars.tags import Tags
@@ -25,8 +25,8 @@ from gateway.prompt.detection.sample_turns import (
     TOOL,
     TOOL_NAME,
     VALUE,
+    PrintedTurn,
     Sampler,
-    Turn,
 )
 from gateway.prompt.template import Render
 from gateway.toolset import Toolset
@@ -133,7 +133,7 @@ class _Reader:
         self._reasoners = reasoners
         self._end_of_turn = (*end_of_turn, *sampler.end_of_answer)
 
-    def fitting(self, call: Turn) -> list[str]:
+    def fitting(self, call: PrintedTurn) -> list[str]:
         """The parsers that return the call and leave no markup.
 
         What follows a closer may belong to the tool's result; then those that leave least of it fit.
@@ -148,7 +148,7 @@ class _Reader:
                 left_over[name] = len(read.after)
         return [name for name, length in left_over.items() if length == min(left_over.values())]
 
-    def best(self, names: list[str], call: Turn) -> str:
+    def best(self, names: list[str], call: PrintedTurn) -> str:
         if len(names) == 1:
             return names[0]
         awkward, two = self._sampler.calls(AWKWARD), self._sampler.calls(PLAIN, PLAIN)
@@ -162,14 +162,14 @@ class _Reader:
 
         return max(names, key=merit)  # of equals, the first registered: the family's best-known name
 
-    def _read(self, tools: ToolFormat, turn: Turn) -> _Read:
+    def _read(self, tools: ToolFormat, turn: PrintedTurn) -> _Read:
         reasoner = tools.companion or _of_family(self._reasoners, None)
         reasoning: ReasoningFormat | None = REASONING_PARSERS[reasoner] if reasoner else None
         syntax = Syntax(tools, reasoning, self._end_of_turn)
         last_value = turn.text.rfind(VALUE)
         ends = [turn.text.find(token, last_value) for token in syntax.end_tokens]
         text = turn.text[: min((end for end in ends if end >= 0), default=None)]
-        parser = Parser(syntax, Expectation(_OFFERED, opening=turn.opening))
+        parser = OutputParser(syntax, Expectation(_OFFERED, opening=turn.opening))
         calls: list[Json] = []
         name, before, after = "", "", ""
         for event in (*parser.feed(text), *parser.finish()):

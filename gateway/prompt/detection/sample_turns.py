@@ -53,7 +53,7 @@ _BEGUN_MARKER = re.compile(r"(?:<[^<>]*|\[[^\[\]]*)\Z")
 
 
 @dataclass(frozen=True)
-class Turn:
+class PrintedTurn:
     opening: str  # the part that the generation prompt has too
     text: str  # the rest, and whatever the template prints before the next message's text
 
@@ -91,14 +91,14 @@ class Sampler:
         prompts = (self._prompt, self._text([_ASK], THINKING_ON), self._text([_ASK], THINKING_OFF))
         return [prompt.rpartition(_QUESTION)[::2] for prompt in prompts if _QUESTION in prompt]
 
-    def calls(self, *arguments: Json) -> Turn | None:
+    def calls(self, *arguments: Json) -> PrintedTurn | None:
         """None if the template does not print them."""
         turn, *results = _exchange(list(arguments))
         for sequel in (results, [_ASK_AGAIN]):
             text = _after_question(self._text([_ASK, turn, *sequel])).replace(_NO_TEXT_AS_PARTS, "")
             if VALUE in text:
                 shared = _common_start(text, _after_question(self._prompt))
-                return Turn(shared, text.removeprefix(shared))
+                return PrintedTurn(shared, text.removeprefix(shared))
         return None
 
     def reasoning(self) -> str | None:

@@ -11,7 +11,7 @@ from gateway.prompt.repairs.quirks import Quirks
 _KIMI = re.compile(r"functions\.(.*):[0-9]+")
 
 
-class CallIds:
+class PastCallIds:
     """Meets the calls of one conversation, in order."""
 
     def __init__(self, quirks: Quirks) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
-from gateway.prompt.repairs.call_ids import CallIds
+from gateway.prompt.repairs.call_ids import PastCallIds
 from gateway.prompt.repairs.quirks import Quirks
 from gateway.prompt.repairs.schemas import WHAT_CANNOT_BE_PRINTED, adapt_tools
 
@@ -49,7 +49,7 @@ class _History:
     def __init__(self, quirks: Quirks, repairs: Counter[str]) -> None:
         self._takes = quirks
         self._repairs = repairs
-        self._ids = None if quirks.id_shape == "any" and quirks.repeated_ids else CallIds(quirks)
+        self._ids = None if quirks.id_shape == "any" and quirks.repeated_ids else PastCallIds(quirks)
         self._takes_any_calls = self._ids is None and all(getattr(quirks, name) for name in _ABOUT_CALLS)
         self._messages: list[Json] = []
         self._leading = 0  # how many of them are the system messages at the start
@@ -159,7 +159,7 @@ class _History:
         for result in strays:
             self._add_stray_result(result)
 
-    def _renamed(self, ids: CallIds, message: Json, answers: list[_Answer]) -> tuple[Json, list[_Answer]]:
+    def _renamed(self, ids: PastCallIds, message: Json, answers: list[_Answer]) -> tuple[Json, list[_Answer]]:
         calls = []
         for place, call in enumerate(message["tool_calls"]):
             calls.append(call | {"id": ids.for_call(call, place)})

@@ -13,7 +13,7 @@ from gateway.prompt.repairs.repair import repair
 from gateway.prompt.repairs.schemas import example_tool
 from gateway.prompt.template import ChatTemplate, TemplateError
 from gateway.prompt.tokens.echo import PREFIX_OUTCOMES, Echo, check_ids, last_assistant, read_echo
-from gateway.prompt.tokens.markers import MarkedTemplate, Markers
+from gateway.prompt.tokens.markers import MarkedTemplate, Placeholders
 from gateway.prompt.tokens.opening import OpeningFinder
 from gateway.prompt.tokens.prefix import Splicer
 from gateway.prompt.tokens.segments import CACHE_BYTES, SegmentEncoder
@@ -60,7 +60,7 @@ class PromptEncoder:
         self._tokenizer = tokenizer
         self._quirks = quirks
         self._end_ids = end_of_turn_ids
-        self._markers = Markers(tokenizer)
+        self._markers = Placeholders(tokenizer)
         self._segments = SegmentEncoder(tokenizer, self._markers, cache_bytes)
         self._inserted = {marker: self._markers.mark(marker) for marker in markers}
         self._template = self._mark_template(template)

@@ -22,7 +22,7 @@ def new_secret() -> str:
     return str(10**29 + secrets.randbelow(9 * 10**29))
 
 
-class Markers:
+class Placeholders:
     """A placeholder is the secret, then a token's id. The secret must never reach a client."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -64,7 +64,9 @@ class Markers:
 class MarkedTemplate:
     """Renders marked text. Its errors are plain text."""
 
-    def __init__(self, template: ChatTemplate, markers: Markers, *, builds_role_tokens: bool = False) -> None:
+    def __init__(
+        self, template: ChatTemplate, markers: Placeholders, *, builds_role_tokens: bool = False
+    ) -> None:
         """With `builds_role_tokens`, `'<|' + message.role + '|>'` also makes a token, for the known roles."""
         self._markers = markers
         self._before_role = new_secret() if builds_role_tokens else ""

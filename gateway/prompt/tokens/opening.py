@@ -5,7 +5,7 @@ from dataclasses import replace
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
 from gateway.prompt.template import TemplateError
-from gateway.prompt.tokens.markers import MarkedTemplate, Markers, new_secret
+from gateway.prompt.tokens.markers import MarkedTemplate, Placeholders, new_secret
 
 
 def context_before(messages: list[Json], position: int) -> list[Json]:
@@ -25,7 +25,9 @@ def context_before(messages: list[Json], position: int) -> list[Json]:
 
 
 class OpeningFinder:
-    def __init__(self, template: MarkedTemplate, markers: Markers, end_of_turn_ids: frozenset[int]) -> None:
+    def __init__(
+        self, template: MarkedTemplate, markers: Placeholders, end_of_turn_ids: frozenset[int]
+    ) -> None:
         self._template = template
         self._markers = markers
         self._end_ids = end_of_turn_ids

@@ -15,7 +15,7 @@ from gateway.prompt.repairs.probe import sample_messages
 from gateway.prompt.repairs.quirks import Quirks
 from gateway.prompt.repairs.repair import repair
 from gateway.prompt.template import TemplateError
-from gateway.prompt.tokens.markers import MarkedTemplate, Markers, new_secret
+from gateway.prompt.tokens.markers import MarkedTemplate, Placeholders, new_secret
 from gateway.prompt.tokens.opening import context_before
 from gateway.prompt.tokens.segments import SegmentEncoder
 
@@ -35,7 +35,7 @@ class Splicer:
     def __init__(
         self,
         template: MarkedTemplate,
-        markers: Markers,
+        markers: Placeholders,
         segments: SegmentEncoder,
         quirks: Quirks,
         end_of_turn_ids: frozenset[int],

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from gateway.errors import bad_request
-from gateway.prompt.tokens.markers import ID_DIGITS, Markers
+from gateway.prompt.tokens.markers import ID_DIGITS, Placeholders
 from gateway.prompt.tokens.tokenizer import Tokenizer
 
 CACHE_BYTES = 64 * 2**20
@@ -26,7 +26,7 @@ _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".jo
 class SegmentEncoder:
     """Threads may share it."""
 
-    def __init__(self, tokenizer: Tokenizer, markers: Markers, cache_bytes: int = CACHE_BYTES) -> None:
+    def __init__(self, tokenizer: Tokenizer, markers: Placeholders, cache_bytes: int = CACHE_BYTES) -> None:
         self._tokenizer = tokenizer.without_special_tokens()
         self._secret = markers.secret
         self._special = markers.special

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.files.policies import load_policy
 from gateway.guard.rules.pattern import Pattern
+from gateway.loaders.policies import load_policy
 from tests.support.policy import judge_of, policy_of
 
 CARD = r"\b\d{16}\b"

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from gateway.files.policies import load_policy
+from gateway.loaders.policies import load_policy
 from tests.support.policy import decide, evaluate, judge_of
 
 

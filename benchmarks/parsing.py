@@ -1,6 +1,6 @@
 """Whether parsing time per token is flat as the output grows, for each grammar and kind of output.
 
-    python -m tests.benchmarks.parsing [TOOL_PARSER...]
+    python -m benchmarks.parsing [TOOL_PARSER...]
 
 A token is four characters, fed one at a time. Times are of the processor, and the best of several runs.
 Exits with 1 if a token of the longest output costs more than twice one of the shortest.
@@ -9,11 +9,11 @@ Exits with 1 if a token of the longest output costs more than twice one of the s
 import sys
 import time
 
-from gateway.parsing.engine import Parser
+from gateway.parsing.engine import OutputParser
 from gateway.parsing.markers import spelled
 from gateway.parsing.reading import Expectation
 from gateway.toolset import Toolset
-from tests.fuzz.invariants import syntax_of
+from tests.support.invariants import syntax_of
 from tests.support.samples import BREW, TOOLS, WRITERS
 
 GRAMMARS = "hermes granite llama3_json kimi_k2 qwen3_coder glm47 minimax_m3 pythonic gemma4 openai hf"
@@ -47,7 +47,7 @@ def outputs(name, size):
 
 def microseconds_per_token(name, text):
     tokens = [text[start : start + TOKEN] for start in range(0, len(text), TOKEN)]
-    parser = Parser(syntax_of((name, None)), Expectation(Toolset(TOOLS)))
+    parser = OutputParser(syntax_of((name, None)), Expectation(Toolset(TOOLS)))
     began = time.process_time()
     for token in tokens:
         parser.feed(token)

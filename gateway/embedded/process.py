@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gateway.backends.embedded import child
+from gateway.embedded import child
 from gateway.errors import SetupError
 
 _ERROR_LINES_SHOWN = 4

@@ -9,8 +9,8 @@ from typing import Any
 from huggingface_hub import errors, hf_hub_download, snapshot_download
 from tqdm import tqdm
 
-from gateway.backends.embedded.checkpoint import DESCRIPTION_FILES
-from gateway.backends.embedded.progress import bar_options
+from gateway.embedded.checkpoint import DESCRIPTION_FILES
+from gateway.embedded.progress import bar_options
 from gateway.errors import SetupError
 
 

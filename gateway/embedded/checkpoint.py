@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
 from gateway import jsontext
-from gateway.backends.embedded.vocabulary import Vocabulary, read_vocabulary
+from gateway.embedded.vocabulary import Vocabulary, read_vocabulary
 from gateway.errors import SetupError
 from gateway.jsontext import Json
 

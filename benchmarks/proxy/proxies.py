@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.benchmarks.proxy.traffic import chat_body, connection
+from benchmarks.proxy.traffic import chat_body, connection
 from tests.support.gateway import TURNGATE, free_port
 
 HERE = Path(__file__).parent

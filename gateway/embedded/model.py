@@ -5,22 +5,22 @@ from pathlib import Path
 
 from gguf import GGUFReader
 
-from gateway.backends.embedded import hub
-from gateway.backends.embedded.cache import cached_gguf
-from gateway.backends.embedded.checkpoint import Checkpoint, read_checkpoint
-from gateway.backends.embedded.convert import write_gguf
+from gateway.embedded import hub
+from gateway.embedded.cache import cached_gguf
+from gateway.embedded.checkpoint import Checkpoint, read_checkpoint
+from gateway.embedded.convert import write_gguf
 from gateway.errors import SetupError
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelFile:
     gguf: Path
     chat_template: str | None
     context_length: int
     tokenizer: str | None
 
 
-def prepare_model(name: str, progress: bool | None = None) -> Model:
+def prepare_model(name: str, progress: bool | None = None) -> ModelFile:
     """Download and convert as far as needed. A path that exists wins over a hub repo of the same name."""
     path = Path(name).expanduser()
     try:
@@ -39,18 +39,18 @@ def prepare_model(name: str, progress: bool | None = None) -> Model:
         raise SetupError(f"Cannot prepare the model {name!r}: {error}") from None
 
 
-def _converted(source: str, checkpoint: Checkpoint, progress: bool | None) -> Model:
+def _converted(source: str, checkpoint: Checkpoint, progress: bool | None) -> ModelFile:
     gguf = cached_gguf(source, checkpoint.files(), lambda target: write_gguf(checkpoint, target, progress))
-    return Model(gguf, checkpoint.chat_template, checkpoint.config.max_position_embeddings, source)
+    return ModelFile(gguf, checkpoint.chat_template, checkpoint.config.max_position_embeddings, source)
 
 
-def _from_gguf(path: Path) -> Model:
+def _from_gguf(path: Path) -> ModelFile:
     try:
         fields = GGUFReader(path).fields
         architecture = fields["general.architecture"].contents()
         context_length = int(fields[f"{architecture}.context_length"].contents())
         template = fields.get("tokenizer.chat_template")
-        return Model(path, template.contents() if template else None, context_length, None)
+        return ModelFile(path, template.contents() if template else None, context_length, None)
     except KeyError as error:
         raise SetupError(f"{path} is not a language model in GGUF: it has no {error}.") from None
     except (ValueError, IndexError, OverflowError) as error:

@@ -13,8 +13,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from gateway.backends.embedded import EmbeddedServer, embedded_server
-from gateway.backends.embedded.model import prepare_model
+from gateway.embedded import EmbeddedServer, embedded_server
+from gateway.embedded.model import prepare_model
 from gateway.errors import SetupError
 from tests.support.checkpoints import SMALL_MODEL, ask, write_checkpoint
 
@@ -120,7 +120,7 @@ def run_python(code, **environment):
 def test_the_package_is_light_and_names_the_missing_extra():
     result = run_python(
         "import sys; sys.modules['xllamacpp'] = None\n"
-        "from gateway.backends.embedded import embedded_server\n"
+        "from gateway.embedded import embedded_server\n"
         "assert not {'numpy', 'gguf', 'huggingface_hub', 'jinja2'} & set(sys.modules)\n"
         "embedded_server('a/b').__enter__()"
     )
@@ -136,7 +136,7 @@ class EmptyHub(BaseHTTPRequestHandler):
 
 
 def test_an_unknown_repo_is_named(tmp_path):
-    code = "from gateway.backends.embedded import embedded_server; embedded_server('no/such').__enter__()"
+    code = "from gateway.embedded import embedded_server; embedded_server('no/such').__enter__()"
     with HTTPServer(("127.0.0.1", 0), EmptyHub) as hub:
         threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
         endpoint = f"http://127.0.0.1:{hub.server_port}"
@@ -147,7 +147,7 @@ def test_an_unknown_repo_is_named(tmp_path):
 
 PARENT = """
 import signal, sys, time
-from gateway.backends.embedded import embedded_server
+from gateway.embedded import embedded_server
 for number in signal.SIGINT, signal.SIGTERM:
     signal.signal(number, lambda *_: None)
 with embedded_server(sys.argv[1]) as server:

@@ -8,10 +8,10 @@ from pathlib import Path
 import yaml
 
 from gateway.errors import SetupError, did_you_mean
-from gateway.files.records import read_text
-from gateway.files.yaml_text import parse_yaml
 from gateway.guard.rules.document import MistakeError, Place, build_policy
 from gateway.guard.rules.policy import Policy
+from gateway.loaders.records import read_text
+from gateway.loaders.yaml_text import parse_yaml
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, and beside it in a checkout.

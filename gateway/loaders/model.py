@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.errors import SetupError
-from gateway.files.records import read_text
-from gateway.files.tokenizer import TokenizerFiles, load_tokenizer
+from gateway.loaders.records import read_text
+from gateway.loaders.tokenizer import TokenizerFiles, load_tokenizer
 from gateway.prompt.template import ChatTemplate
 
 # Without a tokenizer. Templates add these to strings, which fails if they are undefined.

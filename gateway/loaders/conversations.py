@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gateway.errors import SetupError
-from gateway.files.records import read_records
 from gateway.jsontext import Json
+from gateway.loaders.records import read_records
 
 _SHARED_KEYS = ("tools", "model")
 

@@ -1,6 +1,6 @@
 """Many streams at once through a real turngate process, with faults and disconnects mixed in.
 
-    python -m tests.soak [--streams 1000] [--requests 20000]
+    python -m stress.soak [--streams 1000] [--requests 20000]
 
 The backend makes each reply from the number in its prompt, so a reply that reached the wrong client shows.
 Prints its figures as JSON, and exits 1 if a reply was wrong or the gateway did not come back to rest.
@@ -182,7 +182,7 @@ async def gateway_child(backend, folder):
         "models": {"t": token_settings(folder)},
     }
     (folder / "config.yaml").write_text(json.dumps(settings))
-    command = [sys.executable, "-m", "tests.soak", "--serve", folder / "config.yaml"]
+    command = [sys.executable, "-m", "stress.soak", "--serve", folder / "config.yaml"]
     with (folder / "log").open("wb") as log:
         process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE, stderr=log)
     try:

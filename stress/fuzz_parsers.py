@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the engine and every grammar, with atheris.
 
-    python -m tests.fuzz.parsers -max_total_time=60 -timeout=10 [--only=hermes,gemma4]
+    python -m stress.fuzz_parsers -max_total_time=60 -timeout=10 [--only=hermes,gemma4]
 
 The first bytes choose the formats and settings. Each later byte is a character or one of the formats' words.
 """
@@ -13,7 +13,7 @@ import atheris
 
 with atheris.instrument_imports(include=["gateway"]):
     import gateway.parsing.response_template  # noqa: F401 (the engine would import it later, uninstrumented)
-    from tests.fuzz.invariants import PAIRS, SETTINGS, check, spare_words, words_of
+    from tests.support.invariants import PAIRS, SETTINGS, check, spare_words, words_of
 
 HEADER = 4
 

@@ -1,4 +1,4 @@
-"""What turngate costs, beside a bare relay and other proxies: `python -m tests.benchmarks.proxy`.
+"""What turngate costs, beside a bare relay and other proxies: `python -m benchmarks.proxy`.
 
 The proxy has one core, and the backend and the clients share another. Every load is bounded.
 """
@@ -18,9 +18,9 @@ from pathlib import Path
 
 import uvloop
 
-from tests.benchmarks.proxy import chart, traffic
-from tests.benchmarks.proxy.proxies import COMMANDS, CORES, PEERS, SERVE, started
-from tests.benchmarks.proxy.traffic import CHAT, agent_turn, chat_body, connection
+from benchmarks.proxy import chart, traffic
+from benchmarks.proxy.proxies import COMMANDS, CORES, PEERS, SERVE, started
+from benchmarks.proxy.traffic import CHAT, agent_turn, chat_body, connection
 from tests.support.gateway import TURNGATE
 from tests.support.models import write_tokenizer
 

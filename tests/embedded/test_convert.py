@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from gateway.backends.embedded import embedded_server
-from gateway.backends.embedded.cache import cached_gguf
-from gateway.backends.embedded.model import prepare_model
+from gateway.embedded import embedded_server
+from gateway.embedded.cache import cached_gguf
+from gateway.embedded.model import prepare_model
 from gateway.errors import SetupError
 from tests.support.checkpoints import ask, next_token_logprobs, train_tokenizer, write_checkpoint
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gateway.errors import SetupError
-from gateway.files.records import read_text
 from gateway.jsontext import Json
+from gateway.loaders.records import read_text
 from gateway.prompt.tokens.tokenizer import AddedToken, Tokenizer
 
 _TEMPLATE_FILES = ("additional_chat_templates/tool_use.jinja", "chat_template.jinja")

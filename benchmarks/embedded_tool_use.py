@@ -1,6 +1,6 @@
 """How well a model uses tools through the embedded server's template, at its default temperature.
 
-Usage: python tests/benchmarks/embedded_tool_use.py [MODEL [SEEDS]]
+Usage: python -m benchmarks.embedded_tool_use [MODEL [SEEDS]]
 """
 
 import json
@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from urllib.request import Request, urlopen
 
-from gateway.backends.embedded import embedded_server
+from gateway.embedded import embedded_server
 
 
 def tool(name, description, **types):

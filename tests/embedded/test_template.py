@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from gateway.backends.embedded import embedded_server
-from gateway.backends.embedded.template import with_tools
+from gateway.embedded import embedded_server
+from gateway.embedded.template import with_tools
 from gateway.prompt.clean import Conversation
 from gateway.prompt.template import ChatTemplate
 from tests.support.checkpoints import ask, write_checkpoint

@@ -1,4 +1,4 @@
-"""What policy costs. Run from the project's root: `python -m tests.benchmarks.policy`.
+"""What policy costs. Run from the project's root: `python -m benchmarks.policy`.
 
 Each figure is the best CPU time of several rounds, and includes building the request's judge. The ratio
 is to decoding that request's JSON once, in the same run.
@@ -8,8 +8,8 @@ import json
 import time
 from collections import Counter
 
-from gateway.files.policies import load_policy
 from gateway.guard.rules.judge import Judge, Proposed
+from gateway.loaders.policies import load_policy
 from gateway.prompt.clean import clean
 from gateway.request import ChatRequest
 from gateway.toolset import Toolset

@@ -20,8 +20,8 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from gateway.backends.embedded.checkpoint import Checkpoint, LlamaConfig, Rope, cannot_convert
-from gateway.backends.embedded.progress import bar_options
+from gateway.embedded.checkpoint import Checkpoint, LlamaConfig, Rope, cannot_convert
+from gateway.embedded.progress import bar_options
 
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _QUANT_BLOCK = 32

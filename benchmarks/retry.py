@@ -1,6 +1,6 @@
 """Whether a `retry` corrects a real model's call. Run from the project's root:
 
-    python -m tests.benchmarks.retry [MODEL]
+    python -m benchmarks.retry [MODEL]
 
 Each question is asked twice, greedily, of one `turngate serve --model`: with the policy audited, which shows
 the model's first call, and enforced, which shows what the client gets after the retry.

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from gateway.errors import SetupError
-from gateway.files.policies import SHIPPED, PolicyFile, load_policy
+from gateway.loaders.policies import SHIPPED, PolicyFile, load_policy
 
 RULE = "version: 1\nrules:\n  - name: a\n    action: deny\n"
 MASK = RULE.replace("deny", "mask")

@@ -1,6 +1,6 @@
 """The CPU that the next turn of a long conversation costs, as a ratio to transformers' apply_chat_template.
 
-    python -m tests.benchmarks.render [--tokenizer REPO|DIR] [--chat-template FILE] [--tokens N]
+    python -m benchmarks.render [--tokenizer REPO|DIR] [--chat-template FILE] [--tokens N]
 
 Each turn adds a call and its result to a made-up agent conversation. Every turn's request is decoded
 afresh, as a server gets it. Both sides run on the same turns, in alternation; the median is reported.
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from transformers import PreTrainedTokenizerFast
 
-from gateway.files.tokenizer import load_tokenizer
+from gateway.loaders.tokenizer import load_tokenizer
 from gateway.prompt.repairs.quirks import probe_quirks
 from gateway.prompt.repairs.repair import repair
 from gateway.prompt.template import ChatTemplate

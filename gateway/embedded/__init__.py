@@ -32,9 +32,9 @@ def embedded_server(
     converting; by default only on a terminal, since elsewhere stderr is a log. Raises SetupError.
     """
     _require_extra()
-    from gateway.backends.embedded.model import prepare_model
-    from gateway.backends.embedded.process import llama_server
-    from gateway.backends.embedded.template import with_tools
+    from gateway.embedded.model import prepare_model
+    from gateway.embedded.process import llama_server
+    from gateway.embedded.template import with_tools
 
     prepared = prepare_model(model, progress)
     template = chat_template or with_tools(prepared.chat_template)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gateway.errors import SetupError
-from gateway.files.tokenizer import load_tokenizer
+from gateway.loaders.tokenizer import load_tokenizer
 from tests.support.prompts import definition
 
 
