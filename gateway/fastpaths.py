@@ -1,0 +1,26 @@
+"""The switches of all fast paths.
+
+A fast path skips work and never changes a result. Its code stands beside the plain path that it shortens,
+behind a test of its switch here. Tests turn each off and compare the bytes, and
+`python -m benchmarks.fast_paths` shows whether it still pays. They are no settings.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class FastPaths:
+    envelopes: bool = True  # backends/replies: of an event like the one before, only the text is decoded
+    one_token_reads: bool = True  # turn/exchange.py: a read that is one such event skips the framer too
+    plain_text: bool = True  # parsing/engine.py: text in which no marker can begin skips the grammar
+    whole_json_calls: bool = True  # parsing/grammars: a call that arrives whole is decoded in one step
+    unguarded_text: bool = True  # guard/guard.py: text that nothing holds or masks skips the gate
+    text_chunks: bool = True  # api: the bytes around a streamed text are built once
+    clean_history: bool = True  # prompt/clean.py: past calls and results in the usual shape are not copied
+    small_replies: bool = True  # server/stream.py: a short reply is written without aiohttp's writer
+    shared_task: bool = True  # server/listener.py: a request runs in its connection's task
+    direct_log_line: bool = True  # telemetry/logs.py: a request's line skips structlog's processors
+    tallied_counts: bool = True  # telemetry/metrics.py: counts reach the metrics library only at a scrape
+
+
+FAST = FastPaths()
