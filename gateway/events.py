@@ -46,6 +46,7 @@ class CallBroken:
 
     name: str | None
     reason: Literal["malformed", "cut", "unwanted"]
+    text: str = ""  # as the model wrote it
 
 
 @dataclass(slots=True)
@@ -94,9 +95,18 @@ def _merge(earlier: Json, fields: Json) -> None:
 
 
 @dataclass(slots=True)
+class Change:
+    """One thing that policy did to a choice."""
+
+    rule: str
+    action: str
+    tool: str | None
+
+
+@dataclass(slots=True)
 class Finish:
     reason: str
-    changes: list[Json] = field(default_factory=list)  # rule, action and tool of each change by policy
+    changes: list[Change] = field(default_factory=list)
 
 
 Parsed = Reasoning | Content | CallStart | CallArguments | CallEnd | CallBroken

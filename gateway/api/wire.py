@@ -1,57 +1,62 @@
-"""What a wire format provides. A new one is a `decode` function and a route; no stage knows of it."""
+"""What a wire format is made of. A new one is a `WireFormat` and a line in `formats.py`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gateway.errors import ApiError
 from gateway.events import Released
 from gateway.jsontext import Json
 from gateway.request import ChatRequest
+from gateway.usage import Usage
+
+
+@dataclass(slots=True)
+class ReplyHead:
+    """What is known of a reply before its first event."""
+
+    id: str
+    created: int
+    model: str
+    reasoning_fields: tuple[str, ...]  # the names of reasoning in a chat message
+    others: Json  # the backend's own fields, such as `system_fingerprint`
+
+    def as_json(self) -> Json:
+        return {"id": self.id, "created": self.created, "model": self.model, **self.others}
 
 
 class Encoder(Protocol):
     """Turns one reply's events into bytes. For a whole reply, only `close` returns any."""
 
-    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
-        """Called once, before `write`. `head` has the reply's `id`, `created` and `model`."""
+    def open(self, head: ReplyHead) -> None:
+        """Take the head, once, before `write`."""
 
     def write(self, index: int, events: list[Released]) -> bytes:
-        """Events of the choice `index`. An empty list says that the backend has begun that choice."""
+        """Encode events of the choice `index`. An empty list says that the backend has begun that choice."""
 
-    def close(self, usage: Json | None) -> bytes:
-        """End a reply that succeeded. `usage` is in chat's shape."""
+    def close(self, usage: Usage | None) -> bytes:
+        """End a reply that succeeded."""
 
     def fail(self, error: ApiError) -> bytes:
         """End a stream that has begun, so that the client raises. May come before `open`."""
 
     def keepalive(self) -> bytes:
-        """Something harmless for an idle stream. May come before `open`."""
+        """Give something harmless for an idle stream. May come before `open`."""
 
 
-class Wrapper:
-    """An encoder that passes everything to another. Subclasses override what they change."""
-
-    def __init__(self, inner: Encoder) -> None:
-        self._inner = inner
-
-    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
-        self._inner.open(head, reasoning_fields)
-
-    def write(self, index: int, events: list[Released]) -> bytes:
-        return self._inner.write(index, events)
-
-    def close(self, usage: Json | None) -> bytes:
-        return self._inner.close(usage)
-
-    def fail(self, error: ApiError) -> bytes:
-        return self._inner.fail(error)
-
-    def keepalive(self) -> bytes:
-        return self._inner.keepalive()
+def bearer_key(headers: Mapping[str, str]) -> str:
+    scheme, _, key = headers.get("authorization", "").partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else ""
 
 
-# Takes the decoded JSON body, and the most that the encoder may hold. Raises a 400 that names the field.
-Decode = Callable[[Any, int], tuple[ChatRequest, Encoder]]
+@dataclass(frozen=True)
+class WireFormat:
+    name: str  # `api` in logs and metrics
+    paths: tuple[str, ...]
+    # Takes the decoded JSON body, and the most that the encoder may hold. Raises a 400 that names the field.
+    decode: Callable[[Any, int], tuple[ChatRequest, Encoder]]
+    key_of: Callable[[Mapping[str, str]], str] = bearer_key
+    error_body: Callable[[ApiError], Json] = ApiError.body
 
 
 def event(payload: bytes) -> bytes:

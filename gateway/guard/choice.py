@@ -12,6 +12,7 @@ from gateway.events import (
     CallBroken,
     CallEnd,
     CallStart,
+    Change,
     Content,
     Extra,
     Finish,
@@ -164,12 +165,15 @@ class Choice:
         named = self._expected.named_tool is not None
         reason = finish_reason(reason, calls_delivered=bool(verdict.delivered), tool_named=named)
         self.finish_reason = reason
-        out.append(Finish(reason, [{"rule": c.rule, "action": c.action, "tool": c.tool} for c in changes]))
+        out.append(Finish(reason, [Change(c.rule, c.action, c.tool) for c in changes]))
         return out
 
     def _screen(self, events: list[Parsed]) -> list[Released]:
         out: list[Released] = []
         for event in events:
+            if isinstance(event, CallBroken) and event.text:
+                self._call_event(event, out)
+                event = Content(event.text)
             if isinstance(event, Content):
                 self._text.content(event, out)
             elif isinstance(event, Reasoning):

@@ -7,8 +7,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from gateway.api import chat, responses
-from gateway.api.wire import Decode
+from gateway.api.formats import WIRE_FORMATS
 from gateway.backends.http import Reply
 from gateway.errors import ApiError
 from gateway.server.bodies import error_response, json_response, read_body
@@ -18,13 +17,8 @@ from gateway.server.turns import Services, TurnHandler, as_api_error
 from gateway.telemetry.logs import describe_exception, log
 from gateway.telemetry.report import outcome_of
 
-GUARDED: dict[str, tuple[str, Decode]] = {
-    "/v1/chat/completions": ("chat", chat.decode),
-    "/chat/completions": ("chat", chat.decode),
-    "/v1/responses": ("responses", responses.decode),
-    "/responses": ("responses", responses.decode),
-}
-APIS = tuple(dict.fromkeys(api for api, _ in GUARDED.values()))
+GUARDED = {path: (wire.name, wire.decode) for wire in WIRE_FORMATS for path in wire.paths}
+APIS = tuple(wire.name for wire in WIRE_FORMATS)
 RELAYED = ("/v1/models", "/v1/embeddings", "/tokenize", "/detokenize")
 _RELAYED_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")  # TRACE would echo the backend's key
 _OPEN = ("/health", "/ready", "/metrics")

@@ -1,17 +1,19 @@
 """Serves one request on a guarded route, and reports it, however it ends."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import web
 from multidict import CIMultiDict
 
-from gateway.api.wire import Decode, Encoder
+from gateway.api.wire import Encoder
 from gateway.api.witness import Witnessed
 from gateway.backends.http import Headers, HttpClient
 from gateway.config import Settings
 from gateway.errors import ApiError, bad_request
+from gateway.request import ChatRequest
 from gateway.server.access import Access, key_of
 from gateway.server.admission import Admission
 from gateway.server.bodies import error_response, read_json
@@ -72,7 +74,7 @@ class TurnHandler:
         self._encoder: Encoder | None = None
         self._driver: Driver | None = None
 
-    async def serve(self, decode: Decode) -> web.StreamResponse:
+    async def serve(self, decode: Callable[..., tuple[ChatRequest, Encoder]]) -> web.StreamResponse:
         services, record = self._services, self._record
         try:
             services.access.check_key(self._request)
@@ -94,7 +96,9 @@ class TurnHandler:
                 self._add_bodies()
             report(record, services.metrics)
 
-    async def _start(self, decode: Decode) -> tuple[Driver, Encoder, bool]:
+    async def _start(
+        self, decode: Callable[..., tuple[ChatRequest, Encoder]]
+    ) -> tuple[Driver, Encoder, bool]:
         services, settings, record = self._services, self._services.settings, self._record
         body = await read_json(self._request, settings)
         if settings.log_bodies:

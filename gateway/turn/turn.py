@@ -12,7 +12,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gateway.api.wire import Encoder
+from gateway.api.wire import Encoder, ReplyHead
 from gateway.backends.faults import QUOTES_OUTPUT, BackendError, backend_fault
 from gateway.backends.replies.reader import Piece
 from gateway.errors import ApiError, bad_request
@@ -28,6 +28,7 @@ from gateway.request import ChatRequest
 from gateway.toolset import Toolset
 from gateway.turn.prepare import Ask, BackendCall, BackendHints, chat_call, token_call
 from gateway.turn.usage import ReasoningCounter, add_usage, count_of
+from gateway.usage import Usage
 
 
 class Turn:
@@ -149,7 +150,7 @@ class Turn:
             self.usage["completion_tokens_details"] = (
                 details if count_of(details, "reasoning_tokens") else details | counted
             )
-        return self._encoder.close(self.usage)
+        return self._encoder.close(None if self.usage is None else Usage(self.usage))
 
     def safe_error(self, error: ApiError) -> ApiError:
         """An error in another's words may quote output that policy would withhold, or has rejected."""
@@ -250,7 +251,9 @@ class Turn:
     def _write(self, position: int, events: list[Released]) -> bytes:
         if not self._opened:
             self._opened = True
-            self._encoder.open(self._head(), self._profile.reasoning_fields)
+            head = self._head()
+            known = head.pop("id"), head.pop("created"), head.pop("model")
+            self._encoder.open(ReplyHead(*known, self._profile.reasoning_fields, head))
         return self._encoder.write(self._ask.choices.start + position, events)
 
     def _head(self) -> Json:

@@ -5,7 +5,7 @@ from typing import Any
 from gateway.api.chat.legacy import LegacyFunctions, modernized
 from gateway.api.chat.stream import ChatStream
 from gateway.api.chat.whole import ChatWhole
-from gateway.api.wire import Encoder
+from gateway.api.wire import Encoder, WireFormat
 from gateway.errors import bad_request
 from gateway.request import ChatRequest
 
@@ -21,3 +21,6 @@ def decode(body: Any, max_held: int = 0) -> tuple[ChatRequest, Encoder]:
     include_usage = bool(request.stream_options and request.stream_options.get("include_usage"))
     encoder: Encoder = ChatStream(include_usage=include_usage) if request.stream else ChatWhole()
     return request, LegacyFunctions(encoder) if legacy else encoder
+
+
+FORMAT = WireFormat("chat", ("/v1/chat/completions", "/chat/completions"), decode)

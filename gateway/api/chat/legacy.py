@@ -1,6 +1,8 @@
 """The older `functions` and `function_call` fields. They become tools, so that the guard sees them."""
 
-from gateway.api.wire import Wrapper
+from dataclasses import replace
+
+from gateway.api.wire import Encoder
 from gateway.errors import bad_request
 from gateway.events import Call, CallArguments, CallStart, Extra, Finish, Released
 from gateway.jsontext import Json
@@ -20,11 +22,18 @@ def modernized(body: Json) -> Json:
     return body
 
 
-class LegacyFunctions(Wrapper):
+class LegacyFunctions:
     """Makes a chat encoder write the call as `function_call`."""
 
+    def __init__(self, inner: Encoder) -> None:
+        self._inner = inner
+        self.open = inner.open
+        self.close = inner.close
+        self.fail = inner.fail
+        self.keepalive = inner.keepalive
+
     def write(self, index: int, events: list[Released]) -> bytes:
-        return super().write(index, [_as_legacy(event) for event in events])
+        return self._inner.write(index, [_as_legacy(event) for event in events])
 
 
 def _as_legacy(event: Released) -> Released:
@@ -36,5 +45,5 @@ def _as_legacy(event: Released) -> Released:
         case CallArguments():
             return Extra("message", {"function_call": {"arguments": event.text}})
         case Finish(reason="tool_calls"):
-            return Finish("function_call", event.changes)
+            return replace(event, reason="function_call")
     return event

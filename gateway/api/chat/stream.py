@@ -1,10 +1,14 @@
 """A streamed chat reply. Each choice has its role once, and calls numbered from 0 with no gap."""
 
 from gateway import jsontext
+from gateway.api.notice import notice
+from gateway.api.wire import ReplyHead
 from gateway.api.wire import event as sse_event
 from gateway.errors import ApiError
 from gateway.events import Call, CallArguments, CallStart, Content, Extra, Finish, Reasoning, Released
+from gateway.fastpaths import FAST
 from gateway.jsontext import Json
+from gateway.usage import Usage
 
 _DONE = sse_event(b"[DONE]")
 _AFTER_TEXT = b'},"finish_reason":null}]}\n\n'
@@ -16,20 +20,22 @@ class ChatStream:
         self._head: Json = {}
         self._reasoning_fields: tuple[str, ...] = ()
         self._calls: dict[int, int] = {}  # how many each begun choice has had
-        self._changes: list[Json] = []
+        self._finishes: dict[int, Finish] = {}
         # Nearly every chunk is one piece of text, so all that goes before the text is built once.
         self._before_text: dict[tuple[int, type], bytes] = {}
 
-    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
-        self._head = head | {"object": "chat.completion.chunk"}
-        self._reasoning_fields = reasoning_fields
+    def open(self, head: ReplyHead) -> None:
+        self._head = head.as_json() | {"object": "chat.completion.chunk"}
+        self._reasoning_fields = head.reasoning_fields
 
     def write(self, index: int, events: list[Released]) -> bytes:
         if len(events) == 1 and (before := self._before_text.get((index, type(events[0])))):
             return before + jsontext.dumps(events[0].text) + _AFTER_TEXT  # type: ignore[union-attr]
         is_first = index not in self._calls
         if is_first:
-            self._begin(index)
+            self._calls[index] = 0
+            if FAST.text_chunks:
+                self._prebuild_text_chunks(index)
         elif not events:
             return b""
         chunks = [self._chunk(index, event) for event in events if not isinstance(event, Extra)]
@@ -42,12 +48,11 @@ class ChatStream:
             extra.merge_into({"reply": chunk, "choice": choice, "message": choice["delta"]}[extra.level])
         return b"".join(sse_event(jsontext.dumps(chunk)) for chunk in chunks)
 
-    def close(self, usage: Json | None) -> bytes:
+    def close(self, usage: Usage | None) -> bytes:
         if not self._include_usage or usage is None:
             return _DONE
-        return (
-            sse_event(jsontext.dumps(self._head | {"choices": [], "usage": usage} | self._notice())) + _DONE
-        )
+        last = self._head | {"choices": [], "usage": usage.reported} | notice(self._finishes)
+        return sse_event(jsontext.dumps(last)) + _DONE
 
     def fail(self, error: ApiError) -> bytes:
         return sse_event(jsontext.dumps(error.body())) + _DONE
@@ -55,8 +60,7 @@ class ChatStream:
     def keepalive(self) -> bytes:
         return b": keep-alive\n\n"
 
-    def _begin(self, index: int) -> None:
-        self._calls[index] = 0
+    def _prebuild_text_chunks(self, index: int) -> None:
         before = b'data: %s,"choices":[{"index":%d,"delta":{' % (jsontext.dumps(self._head)[:-1], index)
         self._before_text[index, Content] = before + b'"content":'
         if len(self._reasoning_fields) == 1:
@@ -66,8 +70,8 @@ class ChatStream:
         choice = {"index": index, "delta": self._delta(index, event), "finish_reason": None}
         if not isinstance(event, Finish):
             return self._head | {"choices": [choice]}
-        self._changes += [change | {"choice": index} for change in event.changes]
-        return self._head | {"choices": [choice | {"finish_reason": event.reason}]} | self._notice()
+        self._finishes[index] = event
+        return self._head | {"choices": [choice | {"finish_reason": event.reason}]} | notice(self._finishes)
 
     def _delta(self, index: int, event: Released | None) -> Json:
         if isinstance(event, Content):
@@ -82,6 +86,3 @@ class ChatStream:
             self._calls[index] += 1
             return {"tool_calls": [{"index": self._calls[index] - 1, **event.as_json()}]}
         return {}
-
-    def _notice(self) -> Json:
-        return {"turngate": {"decisions": list(self._changes)}} if self._changes else {}

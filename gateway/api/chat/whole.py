@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 
 from gateway import jsontext
+from gateway.api.notice import notice
+from gateway.api.wire import ReplyHead
 from gateway.errors import ApiError
 from gateway.events import Call, CallArguments, CallStart, Content, Extra, Finish, Reasoning, Released
 from gateway.jsontext import Json
+from gateway.usage import Usage
 
 
 @dataclass(slots=True)
@@ -23,11 +26,11 @@ class ChatWhole:
         self._reply: Json = {}
         self._reasoning_fields: tuple[str, ...] = ()
         self._choices: dict[int, _Folded] = {}
-        self._changes: list[Json] = []
+        self._finishes: dict[int, Finish] = {}
 
-    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
-        self._reply = head | {"object": "chat.completion"}
-        self._reasoning_fields = reasoning_fields
+    def open(self, head: ReplyHead) -> None:
+        self._reply = head.as_json() | {"object": "chat.completion"}
+        self._reasoning_fields = head.reasoning_fields
 
     def write(self, index: int, events: list[Released]) -> bytes:
         choice = self._choices.get(index) or self._choices.setdefault(index, _Folded())
@@ -38,8 +41,7 @@ class ChatWhole:
                 choice.reasoning.append(event.text)
             elif type(event) is Finish:
                 choice.finish_reason = event.reason
-                for change in event.changes:
-                    self._changes.append(change | {"choice": index})
+                self._finishes[index] = event
             elif type(event) is Call:
                 choice.calls.append(event.as_json())
             elif type(event) is Extra:
@@ -55,15 +57,13 @@ class ChatWhole:
                 choice.calls[-1]["function"]["arguments"] += event.text
         return b""
 
-    def reply(self, usage: Json | None) -> Json:
+    def reply(self, usage: Usage | None) -> Json:
         reply = self._reply | {"choices": [self._choice(index) for index in sorted(self._choices)]}
         if usage is not None:
-            reply["usage"] = usage
-        if self._changes:
-            reply["turngate"] = {"decisions": self._changes}
-        return reply
+            reply["usage"] = usage.reported
+        return reply | notice(self._finishes)
 
-    def close(self, usage: Json | None) -> bytes:
+    def close(self, usage: Usage | None) -> bytes:
         return jsontext.dumps(self.reply(usage))
 
     def fail(self, error: ApiError) -> bytes:

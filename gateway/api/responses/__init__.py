@@ -1,15 +1,18 @@
 """The Responses API, without state. A request becomes a chat request, and events become output items."""
 
+import sys
 from typing import Any
 
 from gateway.api.responses.request import translate
 from gateway.api.responses.stream import ResponseStream
 from gateway.api.responses.whole import ResponseWhole
-from gateway.api.wire import Encoder
-from gateway.guard.choice import MAX_HELD
+from gateway.api.wire import Encoder, WireFormat
 from gateway.request import ChatRequest
 
 
-def decode(body: Any, max_held: int = MAX_HELD) -> tuple[ChatRequest, Encoder]:
+def decode(body: Any, max_held: int = sys.maxsize) -> tuple[ChatRequest, Encoder]:
     request, form = translate(body)
     return request, (ResponseStream if request.stream else ResponseWhole)(form, max_held)
+
+
+FORMAT = WireFormat("responses", ("/v1/responses", "/responses"), decode)

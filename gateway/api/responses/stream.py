@@ -1,5 +1,6 @@
 """A streamed response. Events and items are numbered with no gap; the last event holds the whole reply."""
 
+import sys
 from typing import Any
 
 from gateway import jsontext
@@ -8,8 +9,8 @@ from gateway.api.responses.request import ReplyForm
 from gateway.api.responses.whole import ResponseWhole
 from gateway.errors import ApiError
 from gateway.events import Released
-from gateway.guard.choice import MAX_HELD
 from gateway.jsontext import Json
+from gateway.usage import Usage
 
 # The family of events that carries each kind of item's text.
 _TEXT_EVENTS = {
@@ -21,7 +22,7 @@ _TEXT_EVENTS = {
 
 
 class ResponseStream(ResponseWhole):
-    def __init__(self, form: ReplyForm, max_held: int = MAX_HELD) -> None:
+    def __init__(self, form: ReplyForm, max_held: int = sys.maxsize) -> None:
         super().__init__(form, max_held)
         self._sequence = -1
         self._unsent: list[bytes] = []
@@ -40,7 +41,7 @@ class ResponseStream(ResponseWhole):
         super().write(index, events)
         return self._take()
 
-    def close(self, usage: Json | None) -> bytes:
+    def close(self, usage: Usage | None) -> bytes:
         self._announce()
         response = self._finished(usage)
         self._emit(f"response.{response['status']}", response=response)

@@ -1,15 +1,18 @@
 """Folds a reply's events into a response. A stream is this same fold, with each step announced."""
 
+import sys
 import time
 
 from gateway import jsontext
+from gateway.api.notice import notice
 from gateway.api.responses.items import Item, new_id
 from gateway.api.responses.request import ReplyForm
 from gateway.api.responses.tools import Tool
+from gateway.api.wire import ReplyHead
 from gateway.errors import ApiError
 from gateway.events import Call, CallArguments, CallStart, Content, Extra, Finish, Reasoning, Released
-from gateway.guard.choice import MAX_HELD
 from gateway.jsontext import Json
+from gateway.usage import Usage
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter", "abort": None}
 _TEXT_ITEMS: dict[type, Json] = {
@@ -20,7 +23,7 @@ _ITEM_SIZE = 256  # what an item counts for besides its text
 
 
 class ResponseWhole:
-    def __init__(self, form: ReplyForm, max_held: int = MAX_HELD) -> None:
+    def __init__(self, form: ReplyForm, max_held: int = sys.maxsize) -> None:
         self._form = form
         self._head: Json = {"id": new_id("resp"), "created_at": int(time.time()), "model": form.model}
         self._items: list[Item] = []
@@ -34,8 +37,8 @@ class ResponseWhole:
         self._live_call: Item | None = None
         self._waiting_call: tuple[CallStart, list[str]] | None = None
 
-    def open(self, head: Json, reasoning_fields: tuple[str, ...]) -> None:
-        self._head["model"] = head["model"]
+    def open(self, head: ReplyHead) -> None:
+        self._head["model"] = head.model
 
     def write(self, index: int, events: list[Released]) -> bytes:
         # Counted first, so that no item is left half announced.
@@ -60,7 +63,7 @@ class ResponseWhole:
                     self._end_reply(event)
         return b""
 
-    def close(self, usage: Json | None) -> bytes:
+    def close(self, usage: Usage | None) -> bytes:
         return jsontext.dumps(self._finished(usage))
 
     def fail(self, error: ApiError) -> bytes:
@@ -168,15 +171,14 @@ class ResponseWhole:
         state = {"status": status, "error": None, "incomplete_details": None, "output": output, "usage": None}
         return self._head | {"object": "response"} | self._form.echoed | state
 
-    def _finished(self, usage: Json | None) -> Json:
+    def _finished(self, usage: Usage | None) -> Json:
         reason = self._finish.reason
         response = self._response("incomplete" if reason in _INCOMPLETE else "completed", self._items)
         if reason in _INCOMPLETE:
             response["incomplete_details"] = {"reason": _INCOMPLETE[reason]}
         if usage is not None:
             response["usage"] = _usage(usage)
-        if self._finish.changes:
-            response["turngate"] = {"decisions": self._finish.changes}
+        response |= notice({0: self._finish}, numbered=False)
         for name, value in self._extras.items():
             if value is not None:
                 response.setdefault(name, value)
@@ -190,22 +192,14 @@ def _message_first(events: list[Released]) -> list[Released]:
     return sorted(events, key=lambda event: not isinstance(event, Content))
 
 
-def _usage(usage: Json) -> Json:
-    prompt, generated = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
-    cached = _count(usage.get("prompt_tokens_details"), "cached_tokens")
-    reasoning = _count(usage.get("completion_tokens_details"), "reasoning_tokens")
+def _usage(usage: Usage) -> Json:
     return {
-        "input_tokens": prompt,
-        "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
-        "output_tokens": generated,
-        "output_tokens_details": {"reasoning_tokens": reasoning},
-        "total_tokens": _count(usage, "total_tokens") or prompt + generated,
+        "input_tokens": usage.prompt,
+        "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+        "total_tokens": usage.total,
     }
-
-
-def _count(counts: object, name: str) -> int:
-    count = counts.get(name) if isinstance(counts, dict) else None
-    return count if isinstance(count, int) else 0
 
 
 def _logprobs(chat_logprobs: object) -> list[Json]:

@@ -1,0 +1,64 @@
+"""The token counts of a reply."""
+
+from dataclasses import dataclass
+
+from gateway.jsontext import Json
+
+
+@dataclass(slots=True)
+class Usage:
+    """Reads counts from the backend's own fields, which chat clients get whole. A missing count is 0."""
+
+    reported: Json
+
+    @property
+    def prompt(self) -> int:
+        return _count(self.reported, "prompt_tokens")
+
+    @property
+    def completion(self) -> int:
+        return _count(self.reported, "completion_tokens")
+
+    @property
+    def total(self) -> int:
+        return _count(self.reported, "total_tokens") or self.prompt + self.completion
+
+    @property
+    def cached(self) -> int:
+        return _count(self.reported.get("prompt_tokens_details"), "cached_tokens")
+
+    @property
+    def reasoning(self) -> int:
+        return _count(self.reported.get("completion_tokens_details"), "reasoning_tokens")
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(_added(self.reported, other.reported))
+
+    def without_prompt(self) -> "Usage":
+        """Leave the prompt out, for a request that repeats one which is already counted."""
+        fields = {name: value for name, value in self.reported.items() if not name.startswith("prompt_")}
+        return Usage(fields | {"total_tokens": self.completion})
+
+    def with_reasoning(self, tokens: int) -> "Usage":
+        details = self.reported.get("completion_tokens_details")
+        if not isinstance(details, dict):
+            details = {}
+        return Usage(self.reported | {"completion_tokens_details": details | {"reasoning_tokens": tokens}})
+
+
+def _count(counts: object, name: str) -> int:
+    count = counts.get(name) if isinstance(counts, dict) else None
+    return count if isinstance(count, int) and count > 0 else 0
+
+
+def _added(first: Json, second: Json) -> Json:
+    added = dict(first)
+    for name, value in second.items():
+        before = first.get(name)
+        if isinstance(value, dict) and isinstance(before, dict):
+            added[name] = _added(before, value)
+        elif isinstance(value, int) and isinstance(before, int):
+            added[name] = before + value
+        elif before is None:
+            added[name] = value
+    return added
