@@ -34,6 +34,8 @@ _JSON_TYPE_NAMES = {
 }
 _WORDS = {"null": None, "true": True, "false": False}
 _LOOSE_NUMBER = re.compile(r"[+-]?(?:[0-9]++|(?P<decimal>[0-9]*+\.[0-9]*+))")
+_SEPARATORS = re.compile(r"[\s_.:/-]")
+_QUALIFIED_NAME = re.compile(r"(?i:functions|default_api)[_.:/](?P<numbered>(?P<name>.+?)(?:[_:]\d+)?)")
 _CONTAINERS = frozenset({"array", "object"})
 
 
@@ -125,6 +127,18 @@ class Toolset:
     def __bool__(self) -> bool:
         return bool(self.functions)
 
+    def resembling(self, name: str) -> list[str]:
+        """The tools that a written name could mean, if its case, separators or namespace are a slip."""
+        spellings = [name]
+        if qualified := _QUALIFIED_NAME.fullmatch(name.strip()):
+            spellings += qualified.group("numbered", "name")
+        for spelling in spellings:
+            if spelling in self.functions:
+                return [spelling]
+            if similar := [tool for tool in self.functions if _folded(tool) == _folded(spelling)]:
+                return similar
+        return []
+
     def schema(self, name: str) -> Schema:
         parameters = self.functions.get(name, {}).get("parameters")
         return Schema([parameters], parameters)
@@ -140,6 +154,10 @@ class Toolset:
             return arguments
         schema = self.schema(name)
         return arguments | {key: schema.member(key).from_json(arguments[key]) for key in suspects}
+
+
+def _folded(name: str) -> str:
+    return _SEPARATORS.sub("", name).casefold() or name
 
 
 def _literal(word: str, *, loosely: bool) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from gateway import jsontext
 from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Parsed
 from gateway.jsontext import Json
-from gateway.parsing.attempt import BrokenCallError
+from gateway.parsing.builder import BrokenCallError
 from gateway.parsing.grammars.json_calls import as_arguments
 from gateway.toolset import Toolset
 

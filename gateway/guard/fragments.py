@@ -4,7 +4,7 @@ from functools import partial
 
 from gateway import jsontext
 from gateway.jsontext import Json
-from gateway.parsing.attempt import BrokenCallError
+from gateway.parsing.builder import BrokenCallError
 from gateway.parsing.grammars.json_text import copy_value, read_value
 from gateway.parsing.grammars.literals import expect
 from gateway.parsing.markers import any_of

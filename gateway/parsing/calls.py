@@ -1,7 +1,7 @@
 """Reads a run of calls: the markers around them, with the format's grammar for what stands between."""
 
 from gateway.events import Content
-from gateway.parsing.attempt import Attempt, BrokenCallError
+from gateway.parsing.builder import BrokenCallError, CallBuilder
 from gateway.parsing.format import Grammar, ToolFormat
 from gateway.parsing.grammars.json_calls import JsonCalls
 from gateway.parsing.markers import any_of
@@ -23,23 +23,23 @@ def read_calls(
     `name` is for formats in which a header has named the tool already.
     """
     reading.release_newlines()
-    attempt = Attempt(reading, tool_format, in_reasoning=in_reasoning)
-    attempt.name = name
+    builder = CallBuilder(reading, tool_format, in_reasoning=in_reasoning)
+    builder.name = name
     try:
-        text_after = yield from _Run(attempt).read()
+        text_after = yield from _RunReader(builder, tool_format).read()
     except BrokenCallError as error:
-        attempt.fail(error)
+        builder.fail(error)
     else:
-        attempt.commit()
+        builder.commit()
         reading.emit(Content, text_after, hold_newlines=True)
-    return not attempt.in_reasoning
+    return not builder.in_reasoning
 
 
-class _Run:
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._format = attempt.format
-        self._scanner = attempt.scanner
+class _RunReader:
+    def __init__(self, builder: CallBuilder, tool_format: ToolFormat) -> None:
+        self._builder = builder
+        self._format = tool_format
+        self._scanner = builder.scanner
         self._in_section = False
         self._marked = False
 
@@ -55,8 +55,8 @@ class _Run:
                 return gap
             if not (yield from self._scanner.peek(self._format.openers)):
                 return gap
-            self._attempt.absorb()
-            self._attempt.gap = "" if self._in_section else gap
+            self._builder.drop_framing()
+            self._builder.gap = "" if self._in_section else gap
 
     def _openers(self) -> Steps[Grammar]:
         scanner, tool_format = self._scanner, self._format
@@ -81,15 +81,15 @@ class _Run:
 
     def _bodies(self, grammar: Grammar) -> Steps[str]:
         """Read up to and including the call's closer. Returns the white space after it."""
-        attempt, scanner, closers = self._attempt, self._scanner, self._format.call.close
+        builder, scanner, closers = self._builder, self._scanner, self._format.call.close
         while True:
-            arguments = yield from grammar.read(attempt)
+            arguments = yield from grammar.read(builder)
             gap = yield from scanner.spaces()
             closed = yield from scanner.take(any_of(*closers))
             if arguments is not None:
-                if closers and not closed and attempt.reading.cut and scanner.ran_out:
+                if closers and not closed and builder.reading.cut and scanner.ran_out:
                     raise BrokenCallError
-                attempt.end(arguments)
+                builder.end(arguments)
             if closed:
                 return (yield from scanner.spaces())
             if not (self._format.runs_on and (yield from scanner.peek(_NEXT_OBJECT))):
@@ -98,7 +98,7 @@ class _Run:
             gap = yield from scanner.spaces()
             if not (yield from scanner.peek(_OBJECT)):
                 return gap
-            attempt.absorb()
+            builder.drop_framing()
 
     def _closers(self, gap: str) -> Steps[str]:
         scanner, tool_format = self._scanner, self._format

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -83,7 +83,7 @@ class Channels:
     def _body(self, reading: Reading, header: Header) -> Steps[str | None]:
         """Returns the marker that ends the message, "" if a call has consumed it, or None at the end."""
         destination = self.route(header)
-        if destination == "call" and reading.tools and reading.expected.tools:
+        if destination == "call" and reading.wants_calls:
             return (yield from self._calls(reading, header))
         if destination == "call" and reading.expected.keeps_markup:
             reading.emit(Content, header.written)
@@ -102,15 +102,19 @@ class Channels:
             name = None
             if self.recipient_prefix is not None and header.recipient:
                 name = header.recipient.removeprefix(self.recipient_prefix)
-            yield from read_calls(reading, self.calls, name=name)
+            yield from read_calls(reading, self._calls_in_messages, name=name)
             return ""
         markers = any_of(*self._ends.markers, *openers)
         while (marker := (yield from reading.text_until(Content, markers))) in openers:
-            yield from read_calls(reading, self.calls)
+            yield from read_calls(reading, self._calls_in_messages)
         return marker
 
     def _text(self, reading: Reading, kind: TextKind) -> Steps[str | None]:
         return reading.text_until(kind, self._ends)
+
+    @cached_property
+    def _calls_in_messages(self) -> ToolFormat:
+        return replace(self.calls, in_messages=True)
 
     @cached_property
     def _ends(self) -> Markers:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from gateway.events import Parsed
+from gateway.fastpaths import FAST
 from gateway.parsing.format import Layout, ReasoningFormat, Start, ToolFormat
 from gateway.parsing.marked import MarkedTurn
 from gateway.parsing.markers import any_of
@@ -58,9 +59,11 @@ class OutputParser:
 
     def __init__(self, syntax: Syntax, expected: Expectation) -> None:
         reasoning = syntax.reasoning or _NO_REASONING
-        self._reading = reading = Reading(syntax.tools, reasoning, syntax.start(expected), expected)
-        layout = syntax.layout
-        self._steps = layout.read(reading) if layout else MarkedTurn(reading).read()
+        self._reading = reading = Reading(expected, has_tool_format=bool(syntax.tools))
+        if layout := syntax.layout:
+            self._steps = layout.read(reading)
+        else:
+            self._steps = MarkedTurn(reading, syntax.tools, reasoning, syntax.start(expected)).read()
         self._rewrite = reasoning.rewrite(expected.options) if reasoning.rewrite else None
         self._end_tokens = any_of(*syntax.end_tokens)
         self._tail = ""  # may be an end-of-turn token, which is dropped if nothing follows
@@ -80,18 +83,15 @@ class OutputParser:
             return []
         reading = self._reading
         if self._needs_grammar and not self._needs_grammar(text):
-            if reading.resting:
-                return [reading.resting(text)]
+            if reading.plain_text_kind:
+                return [reading.plain_text_kind(text)]
             reading.scanner.pass_by(text, self._sink)
         else:
             self._advance(self._withhold_end_token(text))
-            self._needs_grammar, seeking = None, reading.scanner.seeking
-            if (
-                seeking
-                and not (self._tail or reading.held_newlines or self._rewrite)
-                and reading.scanner.drained
-            ):
-                markers, self._sink = seeking
+            self._needs_grammar = None
+            is_holding = self._tail or reading.held_newlines or self._rewrite or not reading.scanner.drained
+            if FAST.plain_text and reading.scanner.seeking and not is_holding:
+                markers, self._sink = reading.scanner.seeking
                 self._needs_grammar = _finder(markers.first_characters, self._end_tokens.first_characters)
         return self._drain() if reading.events else []
 

@@ -3,25 +3,23 @@
 Where a field lists several markers, the first is the one that the model was trained to write.
 """
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from gateway.events import Parsed
 from gateway.jsontext import Json
+from gateway.parsing.builder import CallBuilder
 from gateway.parsing.markers import Markers, any_of
+from gateway.parsing.markup import NO_MARKERS, CallMarkup
+from gateway.parsing.markup import Span as Span
+from gateway.parsing.reading import Options as Options
+from gateway.parsing.reading import Reading
 from gateway.parsing.scanner import Steps
 
-if TYPE_CHECKING:
-    from gateway.parsing.attempt import Attempt
-    from gateway.parsing.reading import Reading
-
-Options = Mapping[str, Any]  # a request's template options
 IdShape = Literal["any", "nine_characters", "kimi"]
 NINE_CHARACTERS = re.compile("[A-Za-z0-9]{9}")
 
@@ -33,7 +31,7 @@ class Start(Enum):
 
 
 class Grammar(Protocol):
-    def read(self, attempt: Attempt) -> Steps[Json | None]:
+    def read(self, builder: CallBuilder) -> Steps[Json | None]:
         """Read what stands between a call's markers, or raise `BrokenCallError`.
 
         Returns the arguments of the call that it started, which the engine ends once it has looked for
@@ -56,21 +54,6 @@ class Rewrite(Protocol):
     def finish(self) -> list[Parsed]: ...
 
 
-@dataclass(frozen=True, init=False)
-class Span:
-    """Opening and closing markers. Either side may be empty, or list alternatives."""
-
-    open: tuple[str, ...]
-    close: tuple[str, ...]
-
-    def __init__(self, opener: str | tuple[str, ...] = (), closer: str | tuple[str, ...] = ()) -> None:
-        object.__setattr__(self, "open", (opener,) if isinstance(opener, str) else opener)
-        object.__setattr__(self, "close", (closer,) if isinstance(closer, str) else closer)
-
-
-NO_MARKERS = Span()
-
-
 @dataclass(frozen=True)
 class Headers:
     """How a model writes the messages of a layout, from where the prompt ends. Constraints need this."""
@@ -82,17 +65,8 @@ class Headers:
 
 
 @dataclass(frozen=True)
-class ToolFormat:
+class ToolFormat(CallMarkup):
     body: Grammar
-    call: Span = NO_MARKERS  # around each body
-    section: Span = NO_MARKERS  # around a run of calls; a call without it is accepted
-    trailers: tuple[str, ...] = ()  # framing that may follow a call
-    needs: tuple[str, ...] = ()  # the opener is an ordinary word, and counts only before one of these
-    or_json: bool = False  # JSON calls are accepted in place of the body
-    runs_on: bool = False  # another JSON object may follow the first, with no marker of its own
-    bare: tuple[str, ...] = ()  # a call may lead the content with no marker, if it begins like one of these
-    bare_after: tuple[str, ...] = ()  # text after which a bare call may come too
-    all_or_nothing: bool = False  # a list is calls only if every item is one, and no text follows a bare one
     end_of_turn: tuple[str, ...] = ()
     id_shape: IdShape = "any"
     required_tokens: tuple[str, ...] = ()
@@ -103,19 +77,6 @@ class ToolFormat:
     separator: str = "\n"  # written between two calls
     dialects: bool = False  # each of the openers is the trained one for some model
     headers: Headers | None = None
-
-    @cached_property
-    def openers(self) -> Markers:
-        return any_of(*self.section.open, *self.call.open)
-
-    @cached_property
-    def in_content(self) -> tuple[str, ...]:
-        """The markers at which calls may begin, once the content has."""
-        return (*self.openers.markers, *self.bare_after)
-
-    @cached_property
-    def closers(self) -> tuple[str, ...]:
-        return (*self.call.close, *self.section.close)
 
 
 def always(start: Start) -> Callable[[Options], Start]:

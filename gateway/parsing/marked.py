@@ -4,7 +4,7 @@ import re
 
 from gateway.events import Content, Reasoning
 from gateway.parsing.calls import read_calls
-from gateway.parsing.format import Start, ToolFormat
+from gateway.parsing.format import ReasoningFormat, Start, ToolFormat
 from gateway.parsing.grammars.json_calls import ForcedJson
 from gateway.parsing.markers import Markers, any_of
 from gateway.parsing.reading import Reading
@@ -28,13 +28,15 @@ def read_forced_json(reading: Reading) -> Steps[None]:
 
 
 class MarkedTurn:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, tools: ToolFormat | None, reasoning: ReasoningFormat, start: Start):
         self._reading = reading
         self._scanner = reading.scanner
-        self._format = reading.reasoning
-        self._tools = reading.tools if reading.expected.tools else None
+        self._format = reasoning
+        self._start = start
+        self._tool_format = tools
+        self._tools = tools if reading.wants_calls else None  # if calls are wanted
         self._closers = self._format.closers  # of the span that is open
-        self._may_open = reading.start is Start.OUTSIDE or self._format.repeats
+        self._may_open = start is Start.OUTSIDE or self._format.repeats
         self._closer_due = False  # a call ended the reasoning, and the model may still close it
 
     def read(self) -> Steps[None]:
@@ -57,7 +59,7 @@ class MarkedTurn:
             return marker in self._format.openers
         # A constraint that forces a call may leave out the reasoning, whatever the prompt says.
         is_call = self._reading.expected.forced and (yield from self._scanner.peek(self._call_starts()))
-        if self._reading.start is Start.INSIDE and not is_call:
+        if self._start is Start.INSIDE and not is_call:
             self._reading.emit(Reasoning, blank.lstrip("\n"), hold_newlines=True)
             return True
         self._reading.emit(Content, blank)
@@ -78,12 +80,12 @@ class MarkedTurn:
         yield from self._scanner.run(_NEWLINES)
 
     def _read_reasoning(self) -> Steps[None]:
-        reading, reasoning = self._reading, self._format
+        reading, reasoning, tools = self._reading, self._format, self._tool_format
         ends = self._closers
         noise = (*reasoning.noise, *(reasoning.openers if reasoning.repeats else ()))
         call_openers: tuple[str, ...] = ()
         if reasoning.tool_ends:
-            call_openers = tuple(reading.tools.openers.markers) if reading.tools else (reasoning.tool_ends,)
+            call_openers = tuple(tools.openers.markers) if tools else (reasoning.tool_ends,)
         markers = any_of(*ends, *call_openers, *noise)
         while marker := (yield from reading.text_until(Reasoning, markers, hold_newlines=True)):
             if marker in ends:
@@ -99,8 +101,8 @@ class MarkedTurn:
     def _call_begins(self) -> Steps[bool]:
         """Read on from a call's opener in reasoning, which may only be naming it."""
         reading, scanner = self._reading, self._scanner
-        if reading.tools:
-            return (yield from read_calls(reading, reading.tools, in_reasoning=True))
+        if self._tool_format:
+            return (yield from read_calls(reading, self._tool_format, in_reasoning=True))
         # With no tool format to ask: in every family a bracket follows, perhaps after the tool's name.
         text = scanner.accept()
         text += yield from scanner.run(_NAME)

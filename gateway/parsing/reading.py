@@ -1,14 +1,16 @@
 """The state of one output while it is read: what is expected of it, and the events so far."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from gateway.events import Content, Parsed, Reasoning
-from gateway.parsing.format import Options, ReasoningFormat, Start, ToolFormat
 from gateway.parsing.markers import Markers
 from gateway.parsing.scanner import Scanner, Steps
 from gateway.request import ChatRequest
 from gateway.toolset import Toolset
 
+Options = Mapping[str, Any]  # a request's template options
 TextKind = type[Reasoning] | type[Content]
 
 
@@ -43,25 +45,20 @@ class Expectation:
 
 
 class Reading:
-    def __init__(
-        self, tools: ToolFormat | None, reasoning: ReasoningFormat, start: Start, expected: Expectation
-    ) -> None:
-        self.tools = tools
-        self.reasoning = reasoning
-        self.start = start
+    def __init__(self, expected: Expectation, *, has_tool_format: bool) -> None:
+        self.wants_calls = has_tool_format and bool(expected.tools)
         self.expected = expected
         self.scanner = Scanner()
         self.events: list[Parsed] = []
         self.cut = False  # the output ended at the length limit
         self.prefilled = 0  # how many of the first characters are the prompt's
         self.reasoning_ended = False
-        # Set while plain text is being read, so that the engine can pass such text by the grammar.
-        self.resting: TextKind | None = None
+        self.plain_text_kind: TextKind | None = None  # set while text is read, for the engine's fast path
         self.held_newlines = 0
         self._newline_kind: TextKind = Content
 
     def emit(self, kind: TextKind, text: str, *, hold_newlines: bool = False) -> None:
-        """With `hold_newlines`, final newlines wait: they are framing if a reasoning marker follows."""
+        """Report text. With `hold_newlines`, final newlines wait, since a marker would make them framing."""
         body = text.rstrip("\n") if hold_newlines else text
         if body:
             if self.held_newlines:
@@ -80,9 +77,9 @@ class Reading:
         self, kind: TextKind, markers: Markers, *, hold_newlines: bool = False
     ) -> Steps[str | None]:
         """Emit text as it comes, and stop before the next marker."""
-        self.resting = kind
+        self.plain_text_kind = kind
         marker = yield from self.scanner.seek(
             markers, lambda text: self.emit(kind, text, hold_newlines=hold_newlines)
         )
-        self.resting = None
+        self.plain_text_kind = None
         return marker

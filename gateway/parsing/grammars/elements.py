@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.jsontext import MAX_DEPTH, Json
-from gateway.parsing.attempt import Attempt, BrokenCallError
+from gateway.parsing.builder import BrokenCallError, CallBuilder
 from gateway.parsing.grammars.head import Head
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Steps
@@ -19,24 +19,24 @@ class Elements:
     name: Head
     tag_start: str  # every tag begins with this, so a plain `<` is data
 
-    def read(self, attempt: Attempt) -> Steps[Json]:
-        scanner = attempt.scanner
+    def read(self, builder: CallBuilder) -> Steps[Json]:
+        scanner = builder.scanner
         head = yield from self.name.read(scanner)
         if head is None:
             raise BrokenCallError
-        attempt.start(head["name"])
+        builder.start(head["name"])
         children: Children = []
         while True:
             yield from scanner.spaces()
-            marker = yield from scanner.peek(any_of(self.tag_start, *attempt.format.closers))
-            if marker in attempt.format.closers or scanner.drained:
+            marker = yield from scanner.peek(any_of(self.tag_start, *builder.markup.closers))
+            if marker in builder.markup.closers or scanner.drained:
                 return _object(children)
-            key = yield from self._tag(attempt)
-            children.append((key, (yield from self._element(attempt, key, attempt.schema.member(key), 1))))
+            key = yield from self._tag(builder)
+            children.append((key, (yield from self._element(builder, key, builder.schema.member(key), 1))))
 
-    def _tag(self, attempt: Attempt) -> Steps[str]:
-        scanner = attempt.scanner
-        marker = yield from scanner.peek(any_of(self.tag_start, *attempt.format.openers.markers))
+    def _tag(self, builder: CallBuilder) -> Steps[str]:
+        scanner = builder.scanner
+        marker = yield from scanner.peek(any_of(self.tag_start, *builder.markup.openers.markers))
         if marker != self.tag_start:
             raise BrokenCallError
         scanner.accept()
@@ -45,18 +45,18 @@ class Elements:
             raise BrokenCallError
         return tag["name"]
 
-    def _element(self, attempt: Attempt, name: str, schema: Schema, depth: int) -> Steps[Any]:
+    def _element(self, builder: CallBuilder, name: str, schema: Schema, depth: int) -> Steps[Any]:
         if name.startswith("/") or depth >= MAX_DEPTH:
             raise BrokenCallError
         pieces: list[str] = []
         children: Children = []
         while True:
-            yield from attempt.scanner.seek(any_of(self.tag_start), pieces.append)
-            key = yield from self._tag(attempt)
+            yield from builder.scanner.seek(any_of(self.tag_start), pieces.append)
+            key = yield from self._tag(builder)
             if key == f"/{name}":
                 return _value("".join(pieces), children, schema)
             inner = schema.item() if key == "item" and "array" in schema.types else schema.member(key)
-            children.append((key, (yield from self._element(attempt, key, inner, depth + 1))))
+            children.append((key, (yield from self._element(builder, key, inner, depth + 1))))
 
 
 def _value(text: str, children: Children, schema: Schema) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway import jsontext
 from gateway.jsontext import Json
-from gateway.parsing.attempt import Attempt, BrokenCallError, Members
+from gateway.parsing.builder import Arguments, BrokenCallError, CallBuilder
 from gateway.parsing.grammars.head import Head
 from gateway.parsing.grammars.json_text import read_value
 from gateway.parsing.grammars.literals import expect, read_items
@@ -24,14 +24,14 @@ _OUTER_BRACKETS = {"{": "}", "(": ")"}
 class GemmaCall:
     delimiter: str
 
-    def read(self, attempt: Attempt) -> Steps[Json]:
-        scanner = attempt.scanner
+    def read(self, builder: CallBuilder) -> Steps[Json]:
+        scanner = builder.scanner
         head = yield from _NAME.read(scanner, (*_OUTER_BRACKETS, "<"))
         if head is None:
             raise BrokenCallError
         closer = _OUTER_BRACKETS[(yield from expect(scanner, *_OUTER_BRACKETS))]
-        attempt.start(head["name"])
-        members, schema = Members(attempt), attempt.schema
+        builder.start(head["name"])
+        members, schema = Arguments(builder), builder.schema
 
         def read_argument() -> Steps[None]:
             key = yield from self._key(scanner)

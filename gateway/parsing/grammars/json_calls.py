@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway import jsontext
+from gateway.fastpaths import FAST
 from gateway.jsontext import Json
-from gateway.parsing.attempt import Attempt, BrokenCallError
+from gateway.parsing.builder import BrokenCallError, CallBuilder
 from gateway.parsing.grammars.head import Head
 from gateway.parsing.grammars.json_text import read_value
 from gateway.parsing.grammars.lists import read_list
@@ -31,22 +32,22 @@ class JsonCalls:
     id_key: str = "id"
     as_array: bool = False  # how the model writes it; both forms are read
 
-    def read(self, attempt: Attempt) -> Steps[Json | None]:
-        if (yield from attempt.scanner.take(_ARRAY)):
-            yield from read_list(attempt, self._read_call)
+    def read(self, builder: CallBuilder) -> Steps[Json | None]:
+        if (yield from builder.scanner.take(_ARRAY)):
+            yield from read_list(builder, self._read_call)
             return None
-        return (yield from self._read_call(attempt))
+        return (yield from self._read_call(builder))
 
-    def _read_call(self, attempt: Attempt) -> Steps[Json]:
-        arguments = self._read_at_once(attempt)
-        return (yield from self._read_members(attempt)) if arguments is None else arguments
+    def _read_call(self, builder: CallBuilder) -> Steps[Json]:
+        arguments = self._read_at_once(builder) if FAST.whole_json_calls else None
+        return (yield from self._read_members(builder)) if arguments is None else arguments
 
-    def _read_at_once(self, attempt: Attempt) -> Json | None:
-        """A shortcut for a call in the usual form that has arrived whole. None if this is not one."""
-        scanner, text = attempt.scanner, attempt.scanner.text
+    def _read_at_once(self, builder: CallBuilder) -> Json | None:
+        """Decode in one step a call in the usual form that has arrived whole. None if this is not one."""
+        scanner, text = builder.scanner, builder.scanner.text
         head = _USUAL_HEAD.match(text, scanner.position)
         usual = head and self.name_key == "name" and head["key"] in self.argument_keys
-        if not (head and usual and head["name"] in attempt.tools) or attempt.reading.expected.fragments:
+        if not (head and usual and head["name"] in builder.tools) or builder.reading.expected.fragments:
             return None
         try:
             arguments, end = jsontext.loads_prefix(text, head.end())
@@ -54,72 +55,72 @@ class JsonCalls:
             return None
         if not text.startswith("}", end):
             return None
-        scanner.position, attempt.begun = end + 1, True
-        attempt.start(head["name"])
+        scanner.position, builder.begun = end + 1, True
+        builder.start(head["name"])
         return as_arguments(arguments)
 
-    def _read_members(self, attempt: Attempt) -> Steps[Json]:
-        scanner = attempt.scanner
+    def _read_members(self, builder: CallBuilder) -> Steps[Json]:
+        scanner = builder.scanner
         if not (yield from scanner.take(_OBJECT)):
             raise BrokenCallError
-        attempt.begun = True
+        builder.begun = True
         members: Json = {}
         streamed: tuple[str, Any] | None = None  # the name and arguments that were reported as they came
         valid = True
         after = ","
         while after == ",":
-            key = yield from _read_key(attempt)
-            name = self._owner(attempt, members, key)
+            key = yield from _read_key(builder)
+            name = self._owner(builder, members, key)
             try:
-                if name and attempt.reading.expected.fragments and valid and streamed is None:
-                    attempt.start(name, self._id(members))
-                    members[key] = yield from read_arguments(attempt)
+                if name and builder.reading.expected.fragments and valid and streamed is None:
+                    builder.start(name, self._id(members))
+                    members[key] = yield from read_arguments(builder)
                     streamed = name, members[key]
                 else:
-                    members[key] = yield from read_value(scanner, attempt.format.call.open)
+                    members[key] = yield from read_value(scanner, builder.markup.call.open)
             except BrokenCallError as error:
-                if not error.contained:
+                if not error.read_to_end:
                     raise
                 valid = False
             if key == self.name_key and isinstance(members.get(key), str):
-                self._note_name(attempt, members[key])
+                self._note_name(builder, members[key])
             after = yield from expect(scanner, ",", "}")
         if not valid:
-            raise BrokenCallError(contained=True)
-        name, arguments = self._shape(attempt, members)
+            raise BrokenCallError(read_to_end=True)
+        name, arguments = self._shape(builder, members)
         if streamed is None:
-            attempt.start(name, self._id(members))
+            builder.start(name, self._id(members))
         elif streamed != (name, arguments):  # a repeated member has replaced what was sent
-            raise BrokenCallError(contained=True)
+            raise BrokenCallError(read_to_end=True)
         return as_arguments(arguments)
 
-    def _owner(self, attempt: Attempt, members: Json, key: str) -> str | None:
+    def _owner(self, builder: CallBuilder, members: Json, key: str) -> str | None:
         """The tool whose arguments follow this key, if they do and it has been named."""
         name = members.get(self.name_key) if self.name_key else key
         if not isinstance(name, str) or (self.name_key and key not in self.argument_keys):
             return None
-        attempt.identify(name)
+        builder.identify(name)
         return name
 
-    def _note_name(self, attempt: Attempt, name: str) -> None:
+    def _note_name(self, builder: CallBuilder, name: str) -> None:
         # Without a marker, `{"name": ...}` is an ordinary answer until its arguments begin.
-        if not attempt.format.bare:
-            attempt.identify(name)
-        elif name not in attempt.tools:
+        if not builder.markup.bare:
+            builder.identify(name)
+        elif name not in builder.tools:
             raise BrokenCallError
 
     def _id(self, members: Json) -> str | None:
         call_id = members.get(self.id_key)
         return str(call_id) if isinstance(call_id, str | int) else None
 
-    def _shape(self, attempt: Attempt, members: Json) -> tuple[str, Any]:
+    def _shape(self, builder: CallBuilder, members: Json) -> tuple[str, Any]:
         if self.name_key is None:
             name, given = next(iter(members)) if len(members) == 1 else None, list(members.values())
         else:
             name = members.get(self.name_key)
             given = [members[key] for key in self.argument_keys if key in members]
-        if not isinstance(name, str) or (attempt.format.bare and not given):
-            raise BrokenCallError(contained=True)
+        if not isinstance(name, str) or (builder.markup.bare and not given):
+            raise BrokenCallError(read_to_end=True)
         return name, given[0] if given else {}
 
 
@@ -129,43 +130,43 @@ class NamedJson:
 
     head: Head | None = None
 
-    def read(self, attempt: Attempt) -> Steps[Json]:
-        scanner, closers = attempt.scanner, attempt.format.closers
-        head = {"name": attempt.name or ""}
+    def read(self, builder: CallBuilder) -> Steps[Json]:
+        scanner, closers = builder.scanner, builder.markup.closers
+        head = {"name": builder.name or ""}
         if self.head:
-            followers = (*_ARGUMENTS_STARTS, *closers, *attempt.format.openers.markers)
+            followers = (*_ARGUMENTS_STARTS, *closers, *builder.markup.openers.markers)
             head = (yield from self.head.read(scanner, followers)) or {}
         if not head:
             raise BrokenCallError
         follower = yield from scanner.peek(any_of(*_ARGUMENTS_STARTS, *closers))
         if follower is None and (self.head or not scanner.drained):
-            if head["name"] in attempt.tools:
-                attempt.identify(head["name"])
+            if head["name"] in builder.tools:
+                builder.identify(head["name"])
             raise BrokenCallError
-        attempt.start(head["name"], head.get("id"))
-        return as_arguments((yield from read_arguments(attempt))) if follower in _ARGUMENTS_STARTS else {}
+        builder.start(head["name"], head.get("id"))
+        return as_arguments((yield from read_arguments(builder))) if follower in _ARGUMENTS_STARTS else {}
 
 
 @dataclass(frozen=True)
 class ForcedJson:
     """What a plain schema makes any model write: a list of calls, or only the named tool's arguments."""
 
-    def read(self, attempt: Attempt) -> Steps[Json | None]:
-        name = attempt.reading.expected.named_tool
-        if name is None or not (yield from attempt.scanner.peek(_OBJECT)):
-            return (yield from JsonCalls().read(attempt))
-        attempt.start(name)
+    def read(self, builder: CallBuilder) -> Steps[Json | None]:
+        name = builder.reading.expected.named_tool
+        if name is None or not (yield from builder.scanner.peek(_OBJECT)):
+            return (yield from JsonCalls().read(builder))
+        builder.start(name)
         # The object may be a whole call, unless the tool's own keys could be its members.
-        if (yield from attempt.scanner.peek(_WHOLE_CALL_STARTS)):
-            value = as_arguments((yield from read_value(attempt.scanner)))
+        if (yield from builder.scanner.peek(_WHOLE_CALL_STARTS)):
+            value = as_arguments((yield from read_value(builder.scanner)))
             inner = [value[key] for key in JsonCalls.argument_keys if key in value]
-            wrapped = value.get("name") == name and inner and set(value) - attempt.schema.declared_keys()
+            wrapped = value.get("name") == name and inner and set(value) - builder.schema.declared_keys()
             return as_arguments(inner[0]) if wrapped else value
-        return as_arguments((yield from read_arguments(attempt)))
+        return as_arguments((yield from read_arguments(builder)))
 
 
-def _read_key(attempt: Attempt) -> Steps[str]:
-    scanner = attempt.scanner
+def _read_key(builder: CallBuilder) -> Steps[str]:
+    scanner = builder.scanner
     yield from scanner.spaces()
     if not (yield from scanner.peek(_QUOTE)):
         raise BrokenCallError
@@ -175,10 +176,10 @@ def _read_key(attempt: Attempt) -> Steps[str]:
     return key
 
 
-def read_arguments(attempt: Attempt) -> Steps[Any]:
-    reported = attempt.reading.expected.fragments and (yield from attempt.scanner.peek(_OBJECT))
-    tap = attempt.fragment if reported else None
-    return (yield from read_value(attempt.scanner, attempt.format.call.open, tap))
+def read_arguments(builder: CallBuilder) -> Steps[Any]:
+    reported = builder.reading.expected.fragments and (yield from builder.scanner.peek(_OBJECT))
+    tap = builder.fragment if reported else None
+    return (yield from read_value(builder.scanner, builder.markup.call.open, tap))
 
 
 def as_arguments(value: Any) -> Json:
@@ -187,5 +188,5 @@ def as_arguments(value: Any) -> Json:
         return {}
     arguments = jsontext.loads_object(value) if isinstance(value, str) else value
     if not isinstance(arguments, dict):
-        raise BrokenCallError(contained=True)
+        raise BrokenCallError(read_to_end=True)
     return arguments

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from gateway import jsontext
-from gateway.parsing.attempt import BrokenCallError
+from gateway.parsing.builder import BrokenCallError
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Scanner, Sink, Steps
 
@@ -58,4 +58,4 @@ def read_value(scanner: Scanner, stops: tuple[str, ...] = (), tap: Sink | None =
     try:
         return jsontext.loads("".join(pieces))
     except ValueError:
-        raise BrokenCallError(contained=True) from None
+        raise BrokenCallError(read_to_end=True) from None

@@ -3,27 +3,26 @@
 from collections.abc import Callable
 
 from gateway.jsontext import Json
-from gateway.parsing.attempt import Attempt, BrokenCallError
+from gateway.parsing.builder import BrokenCallError, CallBuilder
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Steps
 
 _COMMA = any_of(",")
-_NEXT_ITEM = any_of(",")
 _CLOSER = any_of("]")
 
 
-def read_list(attempt: Attempt, read_call: Callable[[Attempt], Steps[Json]]) -> Steps[None]:
+def read_list(builder: CallBuilder, read_call: Callable[[CallBuilder], Steps[Json]]) -> Steps[None]:
     """Read from after the opening bracket. Each call is ended as soon as it is whole."""
-    scanner = attempt.scanner
+    scanner = builder.scanner
     yield from scanner.spaces()
     while True:
         failed = False
         try:
-            attempt.end((yield from read_call(attempt)))
+            builder.end((yield from read_call(builder)))
         except BrokenCallError as error:
-            if not (attempt.can_go_on(error) and (yield from scanner.peek(_NEXT_ITEM))):
+            if not (builder.can_go_on(error) and (yield from scanner.peek(_COMMA))):
                 raise
-            attempt.fail(error)
+            builder.fail(error)
             scanner.start_recording()
             failed = True
         yield from scanner.spaces()
@@ -34,8 +33,8 @@ def read_list(attempt: Attempt, read_call: Callable[[Attempt], Steps[Json]]) -> 
                 raise BrokenCallError
             return
         if not comma:
-            if attempt.format.all_or_nothing and not attempt.format.closers:
+            if builder.markup.all_or_nothing and not builder.markup.closers:
                 raise BrokenCallError
             return
-        separator = attempt.absorb()
-        attempt.gap = separator if failed else ""
+        separator = builder.drop_framing()
+        builder.gap = separator if failed else ""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gateway.jsontext import MAX_DEPTH
-from gateway.parsing.attempt import BrokenCallError
+from gateway.parsing.builder import BrokenCallError
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Scanner, Steps
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.jsontext import Json
-from gateway.parsing.attempt import Attempt, BrokenCallError, Members
+from gateway.parsing.builder import Arguments, BrokenCallError, CallBuilder
 from gateway.parsing.grammars.lists import read_list
 from gateway.parsing.grammars.literals import expect, read_items
 from gateway.parsing.markers import any_of
@@ -32,41 +32,41 @@ class PythonCalls:
     as_list: bool = True  # otherwise one call a line
     sloppy: bool = False  # strings may hold raw newlines and their own quote, and integers leading zeros
 
-    def read(self, attempt: Attempt) -> Steps[None]:
-        scanner = attempt.scanner
+    def read(self, builder: CallBuilder) -> Steps[None]:
+        scanner = builder.scanner
         if (yield from scanner.take(any_of("["))):
-            yield from read_list(attempt, self._read_call)
+            yield from read_list(builder, self._read_call)
             return
-        if attempt.format.bare:
+        if builder.markup.bare:
             raise BrokenCallError
         while True:
             failed = False
             try:
-                attempt.end((yield from self._read_call(attempt)))
+                builder.end((yield from self._read_call(builder)))
             except BrokenCallError as error:
-                if not attempt.can_go_on(error):
+                if not builder.can_go_on(error):
                     raise
-                attempt.fail(error)
+                builder.fail(error)
                 scanner.start_recording()
                 failed = True
             yield from scanner.spaces()
-            if (yield from scanner.peek(any_of(*attempt.format.closers))) or scanner.ran_out:
+            if (yield from scanner.peek(any_of(*builder.markup.closers))) or scanner.ran_out:
                 if failed:
                     raise BrokenCallError
                 return
-            separator = attempt.absorb()
-            attempt.gap = separator if failed else ""
+            separator = builder.drop_framing()
+            builder.gap = separator if failed else ""
 
-    def _read_call(self, attempt: Attempt) -> Steps[Json]:
-        scanner = attempt.scanner
-        attempt.start((yield from _read_name(scanner)))
-        members = Members(attempt)
+    def _read_call(self, builder: CallBuilder) -> Steps[Json]:
+        scanner = builder.scanner
+        builder.start((yield from _read_name(scanner)))
+        members = Arguments(builder)
         try:
             yield from self.read_arguments(scanner, members.put)
         except BrokenCallError:
-            if attempt.format.bare or scanner.ran_out:
+            if builder.markup.bare or scanner.ran_out:
                 raise
-            raise BrokenCallError(contained=(yield from _skip_arguments(attempt))) from None
+            raise BrokenCallError(read_to_end=(yield from _skip_arguments(builder))) from None
         return members.close()
 
     def read_arguments(self, scanner: Scanner, put: Callable[[str, Any], None]) -> Steps[None]:
@@ -171,9 +171,9 @@ def _read_name(scanner: Scanner) -> Steps[str]:
     return name
 
 
-def _skip_arguments(attempt: Attempt) -> Steps[bool]:
+def _skip_arguments(builder: CallBuilder) -> Steps[bool]:
     """Pass over the rest of a broken call, strings included. Returns whether its end was found."""
-    scanner = attempt.scanner
+    scanner = builder.scanner
     stops = ("<", "\n")
     depth = 1
     while depth:
@@ -183,7 +183,7 @@ def _skip_arguments(attempt: Attempt) -> Steps[bool]:
         scanner.accept()
         depth += {"(": 1, ")": -1}.get(marker, 0)
         if marker in _QUOTES:
-            ends = any_of(marker, "\\\\", "\\" + marker, "\n", *attempt.format.closers)
+            ends = any_of(marker, "\\\\", "\\" + marker, "\n", *builder.markup.closers)
             while (found := (yield from scanner.seek(ends, _ignore))) and found.startswith("\\"):
                 scanner.accept()
             if found != marker:
@@ -193,7 +193,7 @@ def _skip_arguments(attempt: Attempt) -> Steps[bool]:
 
 
 def _ignore(_: str) -> None:
-    """The attempt's recording keeps the text."""
+    """The builder's recording keeps the text."""
 
 
 def _unescape(text: str) -> str:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from gateway import jsontext
 from gateway.jsontext import Json
-from gateway.parsing.attempt import Attempt, BrokenCallError, Members
-from gateway.parsing.format import Span
+from gateway.parsing.builder import Arguments, BrokenCallError, CallBuilder
 from gateway.parsing.grammars.head import Head
 from gateway.parsing.markers import any_of
+from gateway.parsing.markup import Span
 from gateway.parsing.scanner import Steps
 from gateway.toolset import Schema
 
@@ -31,12 +31,12 @@ class Tags:
     xml: bool = False  # values have CDATA sections and entities
     wrapper_keys: tuple[str, ...] = ()  # a lone undeclared one holds the real arguments
 
-    def read(self, attempt: Attempt) -> Steps[Json]:
-        scanner = attempt.scanner
-        followers = (*self.pair.open, *attempt.format.closers)
-        name, like_prose = attempt.name or "", False
+    def read(self, builder: CallBuilder) -> Steps[Json]:
+        scanner = builder.scanner
+        followers = (*self.pair.open, *builder.markup.closers)
+        name, like_prose = builder.name or "", False
         if self.name:
-            found = yield from self.name.look(scanner, (*followers, *attempt.format.openers.markers))
+            found = yield from self.name.look(scanner, (*followers, *builder.markup.openers.markers))
             if found is None:
                 raise BrokenCallError
             name, written = found[0]["name"], scanner.advance(found[1])
@@ -47,16 +47,16 @@ class Tags:
             raise BrokenCallError
         # With no argument after the name, only an offered tool tells a call from prose that names markers.
         doubtful = (marker is None and self.name) or (like_prose and marker not in self.pair.open)
-        if doubtful and name not in attempt.tools:
+        if doubtful and name not in builder.tools:
             raise BrokenCallError
-        attempt.start(name)
-        members, schema = Members(attempt), attempt.schema
+        builder.start(name)
+        members, schema = Arguments(builder), builder.schema
         while (yield from scanner.take(any_of(*self.pair.open))):
             key = yield from self.key.read(scanner)
             if key is None:
                 raise BrokenCallError
-            yield from _Value(self, attempt, members, schema, key).read()
-        if not (yield from scanner.peek(any_of(*followers))) and _ends_in_pair(attempt):
+            yield from _Value(self, builder, members, schema, key).read()
+        if not (yield from scanner.peek(any_of(*followers))) and _ends_in_pair(builder):
             raise BrokenCallError
         return self._unwrap(members.close(), schema)
 
@@ -70,19 +70,26 @@ class Tags:
         return inner if isinstance(inner, dict) else arguments
 
 
-def _ends_in_pair(attempt: Attempt) -> bool:
+def _ends_in_pair(builder: CallBuilder) -> bool:
     """Whether the output stops inside what can only be the opener of another argument."""
-    rest = attempt.scanner.text[attempt.scanner.position :]
-    return bool(rest) and not any_of(*attempt.format.closers).whole_or_begun.match(rest)
+    rest = builder.scanner.text[builder.scanner.position :]
+    return bool(rest) and not any_of(*builder.markup.closers).whole_or_begun.match(rest)
 
 
 class _Value:
     """Reads one value. A tag inside it is data, unless what follows shows that the value has ended."""
 
-    def __init__(self, grammar: Tags, attempt: Attempt, members: Members, call: Schema, head: dict[str, str]):
+    def __init__(
+        self,
+        grammar: Tags,
+        builder: CallBuilder,
+        members: Arguments,
+        call: Schema,
+        head: dict[str, str],
+    ):
         self._grammar = grammar
-        self._attempt = attempt
-        self._scanner = attempt.scanner
+        self._builder = builder
+        self._scanner = builder.scanner
         self._members = members
         self._declared = call.declared_keys()
         self._key = head["name"]
@@ -101,7 +108,7 @@ class _Value:
         scanner, grammar = self._scanner, self._grammar
         if grammar.trim == "one_newline":
             yield from scanner.take(any_of("\n"))
-        calls = self._attempt.format
+        calls = self._builder.markup
         of_calls = (*calls.closers, *calls.openers.markers)
         cdata = _CDATA.open if grammar.xml else ()
         markers = any_of(*grammar.pair.close, *grammar.pair.open, *of_calls, *cdata)
@@ -130,7 +137,7 @@ class _Value:
     def _note_call_marker(self, *, closes: bool) -> None:
         if closes:
             # Where headers begin the calls, there is no opener to wait for.
-            self._closed_at, self._reopened = len(self._pieces), not self._attempt.format.call.open
+            self._closed_at, self._reopened = len(self._pieces), not self._builder.markup.call.open
         else:
             self._reopened = self._closed_at is not None
 
@@ -138,11 +145,11 @@ class _Value:
         scanner = self._scanner
         text = scanner.accept()
         text += yield from scanner.spaces()
-        followers = any_of(*self._grammar.pair.open, *self._attempt.format.closers)
+        followers = any_of(*self._grammar.pair.open, *self._builder.markup.closers)
         if (yield from scanner.peek(followers)) or scanner.ran_out:
             return True
         self._add(text)
-        if (yield from scanner.peek(self._attempt.format.openers)):
+        if (yield from scanner.peek(self._builder.markup.openers)):
             self._note_call_marker(closes=True)
         return False
 
@@ -164,10 +171,9 @@ class _Value:
 
     def _next_call(self) -> str:
         """The call that the value has run into. After prose it may be an example, and is left as text."""
-        attempt = self._attempt
         rest = "".join(self._pieces[self._closed_at :]).lstrip()
-        has_headers = attempt.reading.tools and attempt.reading.tools.layout
-        return rest if has_headers or attempt.format.openers.whole.match(rest) else ""
+        markup = self._builder.markup
+        return rest if markup.in_messages or markup.openers.whole.match(rest) else ""
 
     def _text(self) -> str:
         text = "".join(self._pieces)

@@ -86,7 +86,7 @@ class _Turn:
             self._deliver(field, raw, opener, closer, cut=self._reading.cut and not complete)
 
     def _holds_calls(self, field: Field) -> bool:
-        return field is self._regions.calls and bool(self._reading.tools and self._reading.expected.tools)
+        return field is self._regions.calls and self._reading.wants_calls
 
     def _sink(self, field: Field | None) -> Sink:
         if field is None or self._holds_calls(field):

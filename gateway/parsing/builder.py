@@ -1,11 +1,11 @@
-"""One try at reading a run of calls. Grammars report to it, and it keeps the raw text in case they fail."""
+"""Turns what a grammar reads into the events of calls, and keeps the raw text in case a call is broken."""
 
 from typing import Any
 
 from gateway import jsontext
 from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Parsed, Reasoning
 from gateway.jsontext import Json
-from gateway.parsing.format import ToolFormat
+from gateway.parsing.markup import CallMarkup
 from gateway.parsing.reading import Reading
 from gateway.toolset import Schema
 
@@ -14,22 +14,22 @@ class BrokenCallError(Exception):
     """What was read is not a call. Parsing resumes where the scanner stands, and never further back than
     `reread`, so work stays linear and text inside a value is not mistaken for a call."""
 
-    def __init__(self, *, contained: bool = False, reread: str = "") -> None:
-        self.contained = contained  # the call was read to its end, so the list around it can go on
+    def __init__(self, *, read_to_end: bool = False, reread: str = "") -> None:
+        self.read_to_end = read_to_end  # of the call, so the list around it can go on
         self.reread = reread
 
 
-class Attempt:
-    def __init__(self, reading: Reading, tool_format: ToolFormat, *, in_reasoning: bool = False) -> None:
+class CallBuilder:
+    def __init__(self, reading: Reading, markup: CallMarkup, *, in_reasoning: bool = False) -> None:
         self.reading = reading
         self.scanner = reading.scanner
-        self.format = tool_format
+        self.markup = markup
         self.tools = reading.expected.tools
         self.in_reasoning = in_reasoning  # until a real call has begun
         self.name: str | None = None  # of the current call, once known
         self.begun = False  # a call's structure followed the marker, so this is not prose
         self.gap = ""  # text before the current call that is framing only if the call holds
-        self._events: list[Parsed] = [] if tool_format.all_or_nothing else reading.events
+        self._events: list[Parsed] = [] if markup.all_or_nothing else reading.events
         self._uncommitted_text: list[str] = []
         self.scanner.start_recording()
 
@@ -38,7 +38,7 @@ class Attempt:
         namespace, _, rest = name.partition(".")
         if namespace == rest and name not in self.tools and rest in self.tools:
             name = rest
-        if not name or (self.format.bare and name not in self.tools):
+        if not name or (self.markup.bare and name not in self.tools):
             raise BrokenCallError
         self.name = name
         return name
@@ -61,12 +61,12 @@ class Attempt:
         self._events.append(CallEnd(self.tools.typed(self.name or "", arguments)))
         self.name, self.begun, self.gap = None, False, ""
         self.in_reasoning = False
-        self.absorb()
+        self.drop_framing()
 
-    def absorb(self) -> str:
-        """What was read since the last call is framing. Returns it."""
+    def drop_framing(self) -> str:
+        """Take what was read since the last call for framing, and return it."""
         text = self.scanner.stop_recording()
-        if self.format.all_or_nothing:
+        if self.markup.all_or_nothing:
             self._uncommitted_text.append(text)
         self.scanner.start_recording()
         return text
@@ -78,7 +78,7 @@ class Attempt:
 
     def can_go_on(self, error: BrokenCallError) -> bool:
         """Whether the calls that follow a broken one in the same list still count."""
-        return error.contained and not self.format.bare and (not self.in_reasoning or self.name is not None)
+        return error.read_to_end and not self.markup.bare and (not self.in_reasoning or self.name is not None)
 
     def fail(self, error: BrokenCallError) -> None:
         """Give the raw text back, and report the call unless it was only text."""
@@ -89,12 +89,12 @@ class Attempt:
         cut = self.reading.cut and self.scanner.ran_out
         if cut:
             self.commit()
-        elif self.format.all_or_nothing:
+        elif self.markup.all_or_nothing:
             text, self.gap = "".join(self._uncommitted_text) + text, ""
         cut_short = cut and self.scanner.drained
         if self.name or cut_short or (cut and self.begun):
             self.in_reasoning = False
-        counts = self.name or (not self.format.bare and (self.begun or cut_short))
+        counts = self.name or (not self.markup.bare and (self.begun or cut_short))
         if counts and self.tools and not self.in_reasoning:
             self.reading.events.append(CallBroken(self.name, "cut" if cut else "malformed"))
         kind = Reasoning if self.in_reasoning else Content
@@ -102,13 +102,13 @@ class Attempt:
         self.name, self.begun, self.gap = None, False, ""
 
 
-class Members:
+class Arguments:
     """Collects arguments that come one by one, and reports them as fragments of JSON text."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, builder: CallBuilder) -> None:
         self.values: Json = {}
-        self.reporting = attempt.reading.expected.fragments
-        self._attempt = attempt
+        self.reporting = builder.reading.expected.fragments
+        self._builder = builder
         self._reported: int | None = None  # characters of the open string value
 
     def piece(self, key: str, text: str) -> None:
@@ -117,18 +117,18 @@ class Members:
             return
         head = self._head(key) + '"' if self._reported is None else ""
         self._reported = (self._reported or 0) + len(text)
-        self._attempt.fragment(head + jsontext.dumps_arguments(text)[1:-1])
+        self._builder.fragment(head + jsontext.dumps_arguments(text)[1:-1])
 
     def put(self, key: str, value: Any) -> None:
         if self._reported is not None:
-            self._attempt.fragment(jsontext.dumps_arguments(value[self._reported :])[1:])
+            self._builder.fragment(jsontext.dumps_arguments(value[self._reported :])[1:])
         elif self.reporting:
-            self._attempt.fragment(self._head(key) + jsontext.dumps_arguments(value))
+            self._builder.fragment(self._head(key) + jsontext.dumps_arguments(value))
         self.values[key], self._reported = value, None
 
     def close(self) -> Json:
         if self.reporting and self.values:
-            self._attempt.fragment("}")
+            self._builder.fragment("}")
         return self.values
 
     def _head(self, key: str) -> str:
