@@ -45,7 +45,8 @@ def microseconds(work, repeats=10, rounds=30):
 
 
 def main():
-    messages = [each for n in range(200) for each in past(f"tool_{n % 20}", {"id": n}, RESULT, f"call_{n}")]
+    turns = [past(f"tool_{n % 20}", {"id": n}, RESULT | {"id": n}, f"call_{n}") for n in range(200)]
+    messages = [message for turn in turns for message in turn]
     conversation = clean(ChatRequest(messages=messages, tools=[{"name": "refund", "parameters": SCHEMA}]))
     tools, calls = Toolset(conversation.tools), [Proposed("refund", {"amount": 20, "note": "late"})]
     body = json.dumps(messages)

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from gateway.errors import SetupError, did_you_mean
-from gateway.guard.rules.document import MistakeError, Place, build_policy
+from gateway.guard.rules.build import MistakeError, Place, build_policy
 from gateway.guard.rules.policy import Policy
 from gateway.loaders.records import read_text
 from gateway.loaders.yaml_text import parse_yaml

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from gateway.guard.rules.document import build_policy
+from gateway.guard.rules.build import build_policy
 from gateway.guard.rules.judge import Judge, Proposed
 from gateway.prompt.clean import clean
 from gateway.request import ChatRequest

@@ -7,7 +7,7 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
 
 from gateway.errors import did_you_mean
-from gateway.guard.rules.reads import CALL_FIELDS, find_reads
+from gateway.guard.rules.reads import CALL_FIELDS, Outline
 from gateway.jsontext import Json
 
 _OBJECT = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
@@ -24,6 +24,7 @@ VARIABLES = {
     "user": cel.Type.STRING,
     "model": cel.Type.STRING,
 }
+_OF_ONE_CALL = ("name", "args", "offered", "valid", "problem", "masks")
 _ENVIRONMENT = cel.NewEnv(
     variables=VARIABLES,
     extensions=[
@@ -40,7 +41,7 @@ FAILED: Any = object()
 
 
 class Expression:
-    """Raises ValueError for every mistake that shows without evaluating."""
+    """A compiled condition or placeholder. Raises ValueError for each mistake that shows at once."""
 
     def __init__(self, source: str, *, condition: bool = False) -> None:
         try:
@@ -50,8 +51,10 @@ class Expression:
         result = self._program.return_type()
         if condition and result not in (cel.Type.BOOL, cel.Type.DYN):
             raise ValueError(f"must be true or false, but is of type {result.name().lower()}")
-        self.reads = find_reads(self._program.serialize())
-        if self.reads.binds:
+        outline = Outline(source, lambda string: _ENVIRONMENT.compile(string).eval().plain_value())
+        self.reads = outline.reads(VARIABLES)
+        self.is_shared = self.reads.variables.isdisjoint(_OF_ONE_CALL)  # by all the calls of a reply
+        if re.search(r"\.(optMap|optFlatMap|sortBy)\(", outline.code):
             # After a loop that ended early, cel-expr-python 0.1.4 gives a bound name that loop's last item.
             raise ValueError(
                 "`optMap`, `optFlatMap` and `sortBy` are not supported; use `[?value].exists(x, ...)`"
@@ -59,13 +62,13 @@ class Expression:
         for variable, key in self.reads.members:
             if key not in (known := CALL_FIELDS.get(variable, [key])):
                 raise ValueError(f"a call in `{variable}` has no field {key!r}.{did_you_mean(key, known)}")
-        for pattern in self.reads.patterns:
+        for pattern in outline.patterns():
             from gateway.guard.rules.pattern import compile_re2
 
             compile_re2(pattern)
 
     def evaluate(self, activation: cel.Activation) -> Any:
-        """The value, or FAILED. CEL returns most errors as values, whose text Python would take for true."""
+        """Give the value, or FAILED. CEL returns most errors as values, which Python takes for true."""
         try:
             result = self._program.eval(activation)
             return FAILED if result.type() == cel.Type.ERROR else result.plain_value()

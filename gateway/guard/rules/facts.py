@@ -5,10 +5,8 @@ one is left out, so an expression that reads it fails, and every other expressio
 """
 
 import re
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,66 +14,49 @@ import orjson
 
 from gateway import jsontext
 from gateway.guard.rules.expression import FAILED, Expression, activate
-from gateway.guard.rules.policy import Policy, Rule
+from gateway.guard.rules.mask import finds
+from gateway.guard.rules.policy import Policy, Proposed
 from gateway.guard.rules.reads import ANY, Member, Reads
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
+from gateway.prompt.history import PastCall, past_calls, text_of
 from gateway.toolset import Toolset
 
 if TYPE_CHECKING:
-    from gateway.guard.rules.judge import Proposed
     from gateway.guard.rules.validity import Validator
 
 UNKNOWN = "(unknown)"
 
 _UNREADABLE_TEXT = re.compile("[\0\ud800-\udfff]")
-_OF_ONE_CALL = frozenset({"name", "args", "offered", "valid", "problem", "masks"})
-
-
-@dataclass(slots=True)
-class _PastCall:
-    name: str
-    arguments: str
-    result: str | None = None
-    decoded: Json = field(default_factory=dict)
-
-    def read(self, key: str) -> Any:
-        if key not in self.decoded:
-            value = self.arguments if key == "args" else self.result
-            with suppress(ValueError):
-                value = value and jsontext.loads(value)
-            self.decoded[key] = value if _readable(value) else FAILED
-        return self.decoded[key]
 
 
 class RequestFacts:
     """What is the same for every reply to one request."""
 
     def __init__(self, conversation: Conversation, tools: Toolset, model: str) -> None:
-        self._messages = conversation.messages
+        self._conversation = conversation
         self._validators: dict[str, Validator] = {}
+        self._decoded: dict[str | None, Any] = {}
         self.tools = tools
         self.model = model
 
     @cached_property
     def user(self) -> str:
-        return next((_text(message) for message in reversed(self._messages) if message["role"] == "user"), "")
+        messages = reversed(self._conversation.messages)
+        return next((text_of(message) for message in messages if message["role"] == "user"), "")
 
     @cached_property
-    def history(self) -> list[_PastCall]:
-        calls = []
-        # Some clients use the same id in every turn, or for every call of a turn.
-        waiting: dict[str, list[_PastCall]] = {}
-        for message in self._messages:
-            if message["role"] == "assistant" and "tool_calls" in message:
-                turn = defaultdict(list)
-                for call in message["tool_calls"]:
-                    calls.append(_PastCall(call["function"]["name"], call["function"]["arguments"]))
-                    turn[call["id"]].append(calls[-1])
-                waiting.update(turn)
-            elif message["role"] == "tool" and (unanswered := waiting.get(message["tool_call_id"])):
-                unanswered.pop(0).result = _text(message)
-        return calls
+    def history(self) -> list[PastCall]:
+        return past_calls(self._conversation)
+
+    def decode(self, text: str | None) -> Any:
+        """Give past arguments or a result as JSON, or else as they are; FAILED if CEL cannot hold them."""
+        if text not in self._decoded:
+            value: Any = text
+            with suppress(ValueError):
+                value = text and jsontext.loads(text)
+            self._decoded[text] = value if _readable(value) else FAILED
+        return self._decoded[text]
 
     def check(self, name: str, arguments: Json) -> Json:
         """`valid` and `problem`. Where the check cannot be made, `valid` is missing."""
@@ -92,37 +73,34 @@ class RequestFacts:
         return {"valid": not problem, "problem": _UNREADABLE_TEXT.sub("\ufffd", problem)}
 
 
-class CallFacts:
-    """One call, as some rules of one policy see it."""
+class Facts:
+    """One reply as some conditions of one policy see it, with one of its calls in view or with none."""
 
     def __init__(
         self,
         request: RequestFacts,
-        calls: Sequence["Proposed"],
-        call: "Proposed",
         policy: Policy,
-        rules: Sequence[Rule],
-        known: dict[Expression, Any],
+        calls: Sequence[Proposed],
+        call: Proposed | None,
+        conditions: Iterable[Expression],
     ) -> None:
         self._request = request
-        self._calls = calls
-        self._name = call.name
-        self._arguments = call.arguments or {}
         self._policy = policy
-        self._known = known  # values that are the same for every call of this reply
+        self._calls = calls
+        self._call = call
+        self._reads = Reads()
+        for condition in conditions:
+            self._reads.add(condition.reads)
+        self._known: dict[Expression, Any] = {}
         self._unreadable: set[Member] = set()
         self._abridged = False
-        self._reads = Reads()
-        for rule in rules:
-            if rule.when and rule.when not in known:
-                self._reads.add(rule.when.reads)
         self._activation = activate(self._variables(self._reads, abridge=True))
 
     def holds(self, condition: Expression) -> bool | None:
-        """None if the condition cannot be evaluated."""
-        value = self._known[condition] if condition in self._known else self._evaluate(condition)
-        if condition.reads.variables.isdisjoint(_OF_ONE_CALL):
-            self._known[condition] = value
+        """Evaluate one of the conditions, once; None if it fails."""
+        if condition not in self._known:
+            self._known[condition] = self._evaluate(condition)
+        value = self._known[condition]
         return value if isinstance(value, bool) else None
 
     def _evaluate(self, condition: Expression) -> Any:
@@ -149,23 +127,30 @@ class CallFacts:
 
     def _variables(self, reads: Reads, abridge: bool) -> Json:
         request, wanted = self._request, reads.variables
-        variables: Json = {"name": self._name, "offered": self._name in request.tools, "model": request.model}
+        variables: Json = {"model": request.model}
         if "user" in wanted:
             variables["user"] = request.user
         if "tools" in wanted:
             variables["tools"] = list(request.tools.functions)
-        if "valid" in wanted or "problem" in wanted:
-            variables |= request.check(self._name, self._arguments)
-        if "masks" in wanted:
-            variables["masks"] = self._masks()
-        variables = {name: value for name, value in variables.items() if _readable(value)}
-        # A tool may read a key with NUL in it as any other key, so then no key can be trusted.
-        if "args" in wanted and _readable(list(self._arguments)):
-            variables["args"] = self._keep_readable("args", self._arguments)
+        if self._call:
+            variables |= self._about(self._call.name, self._call.arguments or {}, wanted)
+        variables = {name: value for name, value in variables.items() if name == "args" or _readable(value)}
         if "calls" in wanted:
             variables["calls"] = self._proposed(("calls", "args") in reads.members)
         if "history" in wanted:
             variables["history"] = self._history(reads, abridge)
+        return variables
+
+    def _about(self, name: str, arguments: Json, wanted: set[str]) -> Json:
+        variables: Json = {"name": name, "offered": name in self._request.tools}
+        if "valid" in wanted or "problem" in wanted:
+            variables |= self._request.check(name, arguments)
+        if "masks" in wanted:
+            texts = [str(leaf) for leaf in _leaves(arguments)]
+            variables["masks"] = [rule.name for rule in self._policy.masks if finds(rule, texts)]
+        # A tool may read a key with NUL in it as any other key, so then no key can be trusted.
+        if "args" in wanted and _readable(list(arguments)):
+            variables["args"] = self._keep_readable("args", arguments)
         return variables
 
     def _keep_readable(self, variable: str, members: Json) -> Json:
@@ -185,7 +170,7 @@ class CallFacts:
         ]
 
     def _history(self, reads: Reads, abridge: bool) -> list[Json]:
-        """Decoding is the main cost, so a first try has the details only of tools that a condition names."""
+        """List the earlier calls. Decoding is dear, so `abridge` gives details only for the tools named."""
         past = self._request.history
         entries: list[Json] = [{"name": call.name} for call in past]
         if not _readable("".join({call.name for call in past})):
@@ -198,44 +183,27 @@ class CallFacts:
             for call, entry in zip(past, entries, strict=True):
                 if only_named and call.name not in reads.literals:
                     continue
-                if (value := call.read(key)) is FAILED:
+                value = self._request.decode(call.arguments if key == "args" else call.result)
+                if value is FAILED:
                     self._unreadable.add(("history", key))
                 else:
                     entry[key] = value
         return entries
 
-    def _masks(self) -> list[str]:
-        from gateway.guard.rules.mask import finds
-
-        texts = [leaf if isinstance(leaf, str) else str(leaf) for leaf in _leaves(self._arguments)]
-        return [rule.name for rule in self._policy.masks if any(finds(rule, text) for text in texts)]
-
 
 def _leaves(value: Any) -> Iterator[Any]:
-    """Every key and every scalar, at any depth."""
-    waiting = deque([value])
-    while waiting:
-        value = waiting.popleft()
-        if isinstance(value, dict):
-            waiting += value
-            waiting += value.values()
-        elif isinstance(value, list):
-            waiting += value
-        else:
-            yield value
+    """Give every key and every scalar, at any depth."""
+    if isinstance(value, dict | list):
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _leaves(part)
+    else:
+        yield value
 
 
 def _readable(value: Any) -> bool:
-    """orjson refuses the same integers and surrogates as CEL, and is far quicker than a walk in Python."""
+    """Whether CEL can hold a value. orjson refuses the same integers and surrogates, and is quick."""
     try:
         text = orjson.dumps(value)
     except orjson.JSONEncodeError:
         return False
     return rb"\u0000" not in text or rb"\u0000" not in text.replace(rb"\\", b"")
-
-
-def _text(message: Json) -> str:
-    content = message["content"]
-    if isinstance(content, str):
-        return content
-    return "\n".join(part["text"] for part in content if isinstance(part.get("text"), str))

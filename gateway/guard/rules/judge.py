@@ -1,30 +1,22 @@
 """Decides what becomes of the calls of one reply. A condition that fails never lets a call through."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gateway.guard.rules.mask import Masker
-from gateway.guard.rules.policy import Decision, Policy, Rule
-from gateway.jsontext import Json
+from gateway.guard.rules.policy import Decision, Policy, Proposed, Rule
 from gateway.prompt.clean import Conversation
 from gateway.toolset import Toolset
 
 if TYPE_CHECKING:  # these load CEL
     from gateway.guard.rules.expression import Expression
-    from gateway.guard.rules.facts import CallFacts, RequestFacts
+    from gateway.guard.rules.facts import Facts, RequestFacts
 
 __all__ = ["NOT_RUN", "Decision", "Judge", "Proposed", "Verdict"]
 
 NOT_RUN = "Not run."
-
-
-@dataclass(slots=True)
-class Proposed:
-    name: str
-    arguments: Json | None  # typed, as the client would get them; None for a broken call
 
 
 @dataclass(slots=True)
@@ -45,7 +37,7 @@ class _Match:
     policy: Policy
     rule: Rule
     failed: bool
-    facts: "CallFacts | None"
+    facts: "Facts | None"
 
     @property
     def key(self) -> tuple[str, str]:
@@ -73,6 +65,7 @@ class Judge:
         self._conversation = conversation
         self._tools = tools
         self._model = model
+        self._request: RequestFacts | None = None
         self.enforcing = False
         self.holds_content = False
         for policy in policies:
@@ -98,7 +91,7 @@ class Judge:
     ) -> Verdict:
         """`retries` is the choice's count of retries spent, by policy and rule. It is updated here."""
         whole = [index for index, call in enumerate(calls) if call.arguments is not None]
-        matches = self._matches(calls, whole)
+        matches = [match for policy in self._policies for match in self._matches(policy, calls, whole)]
         if not matches:
             return Verdict(whole[:1] if only_first else whole)
 
@@ -133,38 +126,30 @@ class Judge:
         masker = None if name in self._tools else self.masker()
         return masker.feed(name) + masker.finish() if masker else name
 
-    def _matches(self, calls: Sequence[Proposed], whole: list[int]) -> list[_Match]:
-        matches = []
-        known: dict[Expression, Any] = {}
-        for policy in self._policies:
-            for index in whole:
-                rules = policy.rules_for(calls[index].name)
-                facts = self._facts(calls, calls[index], policy, rules, known) if rules else None
-                for rule in rules:
-                    holds = facts.holds(rule.when) if facts and rule.when else True
-                    if holds is not False:
-                        matches.append(_Match(index, policy, rule, holds is None, facts))
-        return matches
+    def _matches(self, policy: Policy, calls: Sequence[Proposed], whole: list[int]) -> Iterator[_Match]:
+        """Find the rules of one policy that fire. A condition that reads no one call is evaluated once."""
+        covering = {index: rules for index in whole if (rules := policy.rules_for(calls[index].name))}
+        conditions = {rule.when for rules in covering.values() for rule in rules if rule.when}
+        shared = [when for when in conditions if when.is_shared]
+        of_reply = self._facts(policy, calls, None, shared) if shared else None
+        for index, rules in covering.items():
+            of_call = None
+            if any(rule.when or len(rule.message) > 1 for rule in rules):
+                own = [rule.when for rule in rules if rule.when and not rule.when.is_shared]
+                of_call = self._facts(policy, calls, calls[index], own)
+            for rule in rules:
+                facts = of_reply if rule.when and rule.when.is_shared else of_call
+                holds = facts.holds(rule.when) if facts and rule.when else True
+                if holds is not False:
+                    yield _Match(index, policy, rule, holds is None, of_call)
 
     def _facts(
-        self,
-        calls: Sequence[Proposed],
-        call: Proposed,
-        policy: Policy,
-        rules: list[Rule],
-        known: "dict[Expression, Any]",
-    ) -> "CallFacts | None":
-        if not any(rule.when or len(rule.message) > 1 for rule in rules):
-            return None
-        from gateway.guard.rules.facts import CallFacts
+        self, policy: Policy, calls: Sequence[Proposed], call: Proposed | None, conditions: "list[Expression]"
+    ) -> "Facts":
+        from gateway.guard.rules.facts import Facts, RequestFacts
 
-        return CallFacts(self._request, calls, call, policy, rules, known)
-
-    @cached_property
-    def _request(self) -> "RequestFacts":
-        from gateway.guard.rules.facts import RequestFacts
-
-        return RequestFacts(self._conversation, self._tools, self._model)
+        self._request = self._request or RequestFacts(self._conversation, self._tools, self._model)
+        return Facts(self._request, policy, calls, call, conditions)
 
     def _say(self, calls: Sequence[Proposed], matches: list[_Match], verdict: Verdict) -> None:
         """The first rule wins. An audited policy competes only with itself."""

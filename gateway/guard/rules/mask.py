@@ -77,9 +77,9 @@ class _Scanner:
             reach, grown = reach * 2, end
 
 
-def finds(rule: Rule, text: str) -> bool:
-    """Whether the rule would mask some part of this text."""
-    return bool(_Scanner(rule).feed(text, ended=True))
+def finds(rule: Rule, texts: list[str]) -> bool:
+    """Whether the rule would mask some part of one of these texts."""
+    return any(_Scanner(rule).feed(text, ended=True) for text in texts)
 
 
 class Masker:

@@ -4,20 +4,20 @@ import re
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
+
+from gateway.jsontext import Json
 
 if TYPE_CHECKING:  # these load CEL and RE2, which a policy may not need
-    from gateway.guard.rules.document import Example
+    from gateway.guard.rules.document import Action, Example
     from gateway.guard.rules.expression import Expression
     from gateway.guard.rules.pattern import Pattern
-
-Action = Literal["deny", "retry", "say", "mask"]
 
 
 @dataclass(frozen=True)
 class Rule:
     name: str
-    action: Action
+    action: "Action"
     message: "tuple[str | Expression, ...]"  # text, and the placeholders between it
     tools: tuple[str, ...] = ("*",)
     when: "Expression | None" = None
@@ -58,6 +58,12 @@ class Policy:
         if not self._covers.match(tool):
             return []
         return [rule for rule in self.rules if rule.action != "mask" and rule.covers.match(tool)]
+
+
+@dataclass(slots=True)
+class Proposed:
+    name: str
+    arguments: Json | None  # typed, as the client would get them; None for a broken call
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 """How the chat route's prompt ends, rendered once for each setting of the thinking switches."""
 
+import threading
 from hashlib import sha256
+
+from cachetools import LRUCache, cachedmethod
 
 from gateway import jsontext
 from gateway.jsontext import Json
@@ -16,23 +19,21 @@ class Openings:
     def __init__(self, render: Render, default_options: Json) -> None:
         self._render = render
         self._default_options = default_options
-        self._known: dict[_Key, str | None] = {}
+        self._known = LRUCache[_Key, str | None](_MAX_ENTRIES)
+        self._lock = threading.Lock()
 
     def is_known(self, conversation: Conversation) -> bool:
         """Whether `find` will answer without rendering, which may mean waiting for the backend."""
         return _key(conversation) in self._known
 
+    @cachedmethod(lambda self: self._known, lambda _, asked: _key(asked), lambda self: self._lock)
     def find(self, conversation: Conversation) -> str | None:
-        key = _key(conversation)
-        try:
-            return self._known[key]
-        except KeyError:
-            options = self._default_options | _switches(conversation)
-        found = opening(self._render, options, after_tool_result=key[1])
-        if len(self._known) >= _MAX_ENTRIES:
-            self._known.clear()
-        self._known[key] = found
-        return found
+        options = self._default_options | _switches(conversation)
+        return opening(self._render, options, after_tool_result=_follows_result(conversation))
+
+
+def _follows_result(conversation: Conversation) -> bool:
+    return bool(conversation.messages) and conversation.messages[-1]["role"] == "tool"
 
 
 def _switches(conversation: Conversation) -> Json:
@@ -43,6 +44,5 @@ def _switches(conversation: Conversation) -> Json:
 
 
 def _key(conversation: Conversation) -> _Key:
-    after_result = bool(conversation.messages) and conversation.messages[-1]["role"] == "tool"
     switches = sha256(jsontext.dumps(_switches(conversation))).digest() if conversation.options else b""
-    return switches, after_result
+    return switches, _follows_result(conversation)

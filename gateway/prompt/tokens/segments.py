@@ -7,15 +7,17 @@ whether it starts the prompt. A conversation's next turn therefore encodes only 
 import sys
 import threading
 from array import array
-from collections import OrderedDict
-from collections.abc import Iterable
+from contextlib import suppress
+from operator import itemgetter
+
+from cachetools import LRUCache
 
 from gateway.errors import bad_request
 from gateway.prompt.tokens.markers import ID_DIGITS, Placeholders
 from gateway.prompt.tokens.tokenizer import Tokenizer
 
 CACHE_BYTES = 64 * 2**20
-_ENTRY_BYTES = 300  # the table's own share of an entry
+_ENTRY_BYTES = 400  # the cache's own share of an entry
 
 # What the tokenizer strips beside a token. Python's own idea of white space is wider.
 _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
@@ -24,14 +26,16 @@ _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".jo
 
 
 class SegmentEncoder:
-    """Threads may share it."""
+    """Turns marked text into ids. Threads may share it."""
 
     def __init__(self, tokenizer: Tokenizer, markers: Placeholders, cache_bytes: int = CACHE_BYTES) -> None:
         self._tokenizer = tokenizer.without_special_tokens()
         self._secret = markers.secret
         self._special = markers.special
         self._special_ids = frozenset(markers.special)
-        self._cache = _Cache(cache_bytes)
+        # An entry is its ids and its size in bytes.
+        self._cache = LRUCache[tuple[str, bool], tuple["array[int]", int]](cache_bytes, itemgetter(1))
+        self._lock = threading.Lock()
 
     def encode(self, marked: str, *, after_token: bool = False) -> list[int]:
         """`after_token` says that the text continues a prompt. Raises a 400 if text yields a special id."""
@@ -58,12 +62,18 @@ class SegmentEncoder:
 
     def _encode_all(self, segments: list[str], *, after_token: bool) -> dict[str, "array[int]"]:
         distinct = set(segments)
-        known = self._cache.get(distinct, after_token)
+        known = {}
+        with self._lock:
+            for segment in distinct:
+                if entry := self._cache.get((segment, after_token)):
+                    known[segment], _ = entry
         if new := list(distinct - known.keys()):
             for segment, ids in zip(new, self._tokenizer.encode(new, after_token=after_token), strict=True):
                 self._refuse_special(ids)
                 known[segment] = array("I", ids)
-                self._cache.put(segment, after_token, known[segment])
+                size = sys.getsizeof(segment) + sys.getsizeof(known[segment]) + _ENTRY_BYTES
+                with self._lock, suppress(ValueError):  # an entry that is larger than the cache is refused
+                    self._cache[segment, after_token] = (known[segment], size)
         return known
 
     def _refuse_special(self, ids: list[int]) -> None:
@@ -75,33 +85,3 @@ class SegmentEncoder:
                 f"{self._special[min(found)].content!r}",
                 code="special_token_in_text",
             )
-
-
-class _Cache:
-    """Forgets the segments that were used longest ago, to stay within its size."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._room = self._max_bytes = max_bytes
-        self._entries: OrderedDict[tuple[str, bool], tuple[array[int], int]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, segments: Iterable[str], after_token: bool) -> dict[str, "array[int]"]:
-        found = {}
-        with self._lock:
-            for segment in segments:
-                key = (segment, after_token)
-                if entry := self._entries.get(key):
-                    self._entries.move_to_end(key)
-                    found[segment], _ = entry
-        return found
-
-    def put(self, segment: str, after_token: bool, ids: "array[int]") -> None:
-        size = sys.getsizeof(segment) + sys.getsizeof(ids) + _ENTRY_BYTES
-        with self._lock:
-            if size > self._max_bytes or (segment, after_token) in self._entries:
-                return
-            self._entries[segment, after_token] = (ids, size)
-            self._room -= size
-            while self._room < 0:
-                _, (_, freed) = self._entries.popitem(last=False)
-                self._room += freed

@@ -1,0 +1,104 @@
+"""Checks the data of a policy file, and compiles it. CEL and RE2 are loaded only if a rule needs them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, get_args
+
+from pydantic import ValidationError
+
+from gateway.errors import did_you_mean
+from gateway.guard.rules.document import Action, Document, RuleEntry
+from gateway.guard.rules.policy import Policy, Rule
+
+if TYPE_CHECKING:
+    from gateway.guard.rules.expression import Expression
+
+Place = tuple[str | int, ...]  # keys and indexes, from the top of the file
+
+_PLACEHOLDER = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+_DEFAULT_MESSAGES = {
+    "deny": "That action is not allowed.",
+    "retry": "That call is not allowed.",
+    "mask": "[masked]",
+}
+_KEYS_OF_ACTION = {
+    "deny": {"tools", "when"},
+    "retry": {"tools", "when", "attempts"},
+    "say": {"tools", "when"},
+    "mask": {"pattern", "max_length"},
+}
+
+
+class MistakeError(Exception):
+    def __init__(self, place: Place, cause: str) -> None:
+        super().__init__(cause)
+        self.place = place
+
+
+def build_policy(data: Any, name: str, content_hash: str) -> Policy:
+    """Compile a policy. Raises MistakeError for the first thing that is wrong."""
+    document = _validate(data)
+    rules: dict[str, Rule] = {}
+    for number, entry in enumerate(document.rules):
+        if entry.name in rules:
+            raise MistakeError(("rules", number, "name"), f"there is already a rule named {entry.name!r}")
+        rules[entry.name] = _build_rule(entry, ("rules", number))
+    return Policy(
+        name, content_hash, document.mode == "enforce", tuple(rules.values()), tuple(document.examples)
+    )
+
+
+def _validate(data: Any) -> Document:
+    try:
+        return Document.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+    place, cause = first["loc"], first["msg"].replace("Input should", "must")
+    if first["type"] == "unknown_key":
+        place += (str(first["ctx"]["key"]),)
+    elif first["type"] == "missing":
+        place, cause = place[:-1], f"`{place[-1]}` is missing"
+    elif first["type"] == "model_type":
+        cause = "must be a mapping of keys to values" + ("" if place else ", with `rules` among them")
+    elif first["type"] == "literal_error" and place[-1] == "action":
+        cause += f".{did_you_mean(str(first['input']), get_args(Action))}"
+    raise MistakeError(place, cause)
+
+
+def _build_rule(entry: RuleEntry, place: Place) -> Rule:
+    given = entry.model_fields_set
+    for key in sorted(given - {"name", "action", "message"} - _KEYS_OF_ACTION[entry.action]):
+        raise MistakeError((*place, key), f"a `{entry.action}` rule does not take this key")
+    needed = {"say": "message", "mask": "pattern"}.get(entry.action)
+    if needed and needed not in given:
+        raise MistakeError(place, f"a `{entry.action}` rule needs a `{needed}`")
+    text = entry.message if "message" in given else _DEFAULT_MESSAGES[entry.action]
+
+    if entry.action == "mask":
+        from gateway.guard.rules.pattern import Pattern
+
+        with _blame(*place, "pattern"):
+            return Rule(entry.name, "mask", (text,), pattern=Pattern(entry.pattern, entry.max_length))
+    if not text.strip() and entry.action != "say":
+        raise MistakeError((*place, "message"), "must not be empty, since it may be all that the turn holds")
+    with _blame(*place, "when"):
+        when = None if entry.when is True else _compile(entry.when or "false", condition=True)
+    with _blame(*place, "message"):
+        parts = enumerate(_PLACEHOLDER.split(text))
+        message = tuple(_compile(part) if number % 2 else part for number, part in parts)
+    return Rule(entry.name, entry.action, message, tuple(entry.tools), when, entry.attempts)
+
+
+def _compile(source: str, *, condition: bool = False) -> "Expression":
+    from gateway.guard.rules.expression import Expression
+
+    return Expression(source, condition=condition)
+
+
+@contextmanager
+def _blame(*place: str | int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise MistakeError(place, str(error)) from None
