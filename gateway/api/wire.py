@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from gateway import jsontext
 from gateway.errors import ApiError
 from gateway.events import Released
 from gateway.jsontext import Json
@@ -61,3 +62,7 @@ class WireFormat:
 
 def event(payload: bytes) -> bytes:
     return b"data: " + payload + b"\n\n"
+
+
+def named_event(kind: str, fields: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), jsontext.dumps({"type": kind, **fields}))

@@ -3,6 +3,7 @@
 import copy
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +15,7 @@ from gateway.api.responses.stream import ResponseStream
 from gateway.api.responses.whole import ResponseWhole
 from gateway.errors import ApiError
 from gateway.events import Call, CallArguments, CallStart, Content, Extra, Finish, Reasoning
+from gateway.fastpaths import FAST
 from gateway.prompt.clean import clean
 from tests.support.responses import events_in, final_response, outline, without_ids
 
@@ -272,6 +274,18 @@ def test_a_stream_adds_up_to_the_whole_reply(steps, reason):
     whole.write(0, [Finish(reason)])
     streamed = final_response(events_in((data + stream.close(None)).decode()))
     assert without_ids(streamed) == without_ids(json.loads(whole.close(None)))
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(STEPS, max_size=6))
+def test_prebuilt_deltas_change_no_byte(steps):
+    def streamed(*, prebuilt):
+        with patch.object(FAST, "text_chunks", prebuilt), patch("random.getrandbits", return_value=1):
+            stream = encoder(ResponseStream)
+            stream.keepalive()  # the first events hold the time
+            return [stream.write(0, [event]) for step in steps for event in step]
+
+    assert streamed(prebuilt=True) == streamed(prebuilt=False)
 
 
 @pytest.mark.parametrize(

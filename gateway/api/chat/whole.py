@@ -17,7 +17,7 @@ class _Folded:
     content: list[str] = field(default_factory=list)
     calls: list[Json] = field(default_factory=list)
     finish_reason: str | None = None
-    choice_fields: Json = field(default_factory=dict)
+    fields: Json = field(default_factory=dict)
     message_fields: Json = field(default_factory=dict)
 
 
@@ -45,11 +45,7 @@ class ChatWhole:
             elif type(event) is Call:
                 choice.calls.append(event.as_json())
             elif type(event) is Extra:
-                levels = {
-                    "reply": self._reply,
-                    "choice": choice.choice_fields,
-                    "message": choice.message_fields,
-                }
+                levels = {"reply": self._reply, "choice": choice.fields, "message": choice.message_fields}
                 event.merge_into(levels[event.level])
             elif type(event) is CallStart:
                 choice.calls.append(Call(event.id or "", event.name, "").as_json())
@@ -83,5 +79,5 @@ class ChatWhole:
             "message": message | calls | folded.message_fields,
             "logprobs": None,
             "finish_reason": folded.finish_reason,
-            **folded.choice_fields,
+            **folded.fields,
         }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway import jsontext
-from gateway.api.responses.fields import Fields
+from gateway.api.fields import Fields
 from gateway.api.responses.reasoning import unpacked
 from gateway.api.responses.tools import Toolbox, flat_name
 from gateway.jsontext import Json

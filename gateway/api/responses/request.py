@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.api.responses.fields import Fields
+from gateway.api.fields import Fields
 from gateway.api.responses.history import SEND_THE_HISTORY, History
 from gateway.api.responses.tools import Tool, Toolbox
 from gateway.jsontext import Json

@@ -4,20 +4,22 @@ import sys
 from typing import Any
 
 from gateway import jsontext
-from gateway.api.responses.items import Item
+from gateway.api.items import Item
 from gateway.api.responses.request import ReplyForm
-from gateway.api.responses.whole import ResponseWhole
+from gateway.api.responses.whole import ResponseWhole, part_of
+from gateway.api.wire import named_event
 from gateway.errors import ApiError
-from gateway.events import Released
+from gateway.events import Content, Released
+from gateway.fastpaths import FAST
 from gateway.jsontext import Json
 from gateway.usage import Usage
 
-# The family of events that carries each kind of item's text.
+# For each type of item that has a text: the family of events that carries it, and its field.
 _TEXT_EVENTS = {
-    "reasoning": "response.reasoning_text",
-    "message": "response.output_text",
-    "function_call": "response.function_call_arguments",
-    "custom_tool_call": "response.custom_tool_call_input",
+    "reasoning": ("response.reasoning_text", "text"),
+    "message": ("response.output_text", "text"),
+    "function_call": ("response.function_call_arguments", "arguments"),
+    "custom_tool_call": ("response.custom_tool_call_input", "input"),
 }
 
 
@@ -26,19 +28,28 @@ class ResponseStream(ResponseWhole):
         super().__init__(form, max_held)
         self._sequence = -1
         self._unsent: list[bytes] = []
+        self._family: str | None = None  # these three are of the item last announced
+        self._text_field = ""
+        self._place: Json = {}
         # Nearly every event is one piece of text, so all else in it is built once for each item.
-        self._text_delta = b""
+        self._prebuilt_for: type | None = None
+        self._prebuilt = b""
 
     def write(self, index: int, events: list[Released]) -> bytes:
-        if len(events) == 1 and type(events[0]) is self._text_type:
-            text = events[0].text  # type: ignore[union-attr]
-            self._room -= self._text_item.text.write(text)  # type: ignore[union-attr]
-            if self._room < 0:
-                raise self._too_long()
-            self._sequence = sequence = self._sequence + 1
-            return self._text_delta % (jsontext.dumps(text), sequence)
+        if len(events) == 1 and type(events[0]) is self._prebuilt_for and (text := events[0].text):  # type: ignore[union-attr]
+            self._fold.feed_more_text(text)
+            self._sequence += 1
+            return self._prebuilt % (jsontext.dumps(text), self._sequence)
         self._announce()
-        super().write(index, events)
+        for action, item, text in self._fold.feed(events):
+            if action == "end":
+                self._end(item)
+            elif self._waits(item):
+                continue
+            elif action == "begin":
+                self._begin(item)
+            else:
+                self._emit_text("delta", delta=text)
         return self._take()
 
     def close(self, usage: Usage | None) -> bytes:
@@ -48,19 +59,19 @@ class ResponseStream(ResponseWhole):
         return self._take()
 
     def fail(self, error: ApiError) -> bytes:
-        """Clients raise on the nested `error`; Codex reads only `response.failed`, which offers no call."""
+        """End with two events: clients raise on `error`, but Codex reads only `response.failed`."""
         self._announce()
-        nested = error.body()
-        self._emit("error", code=error.code, message=error.message, param=error.param, **nested)
+        self._emit("error", code=error.code, message=error.message, param=error.param, **error.body())
         code = {400: "invalid_prompt", 429: "rate_limit_exceeded"}.get(error.status, "server_error")
-        response = self._response("failed", [item for item in self._items if item.has_part])
+        response = self._response("failed", [item for item in self._fold.items if not item.call])
         self._emit("response.failed", response=response | {"error": {"code": code, "message": error.message}})
         return self._take()
 
     def keepalive(self) -> bytes:
-        """Codex's idle timer ignores comments. Node takes this event for the state so far, so it is that."""
+        """Send the state so far, as which Node takes this event. Codex's idle timer ignores comments."""
         if not self._announce():
-            self._emit("response.in_progress", response=self._response("in_progress", self._items))
+            items = [item for item in self._fold.items if not (item is self._fold.open and self._waits(item))]
+            self._emit("response.in_progress", response=self._response("in_progress", items))
         return self._take()
 
     def _announce(self) -> bool:
@@ -71,48 +82,55 @@ class ResponseStream(ResponseWhole):
         self._emit("response.in_progress", response=response)
         return True
 
-    def _begin(self, fields: Json) -> Item:
-        item = super()._begin(fields)
-        empty = item.as_json()
-        if item.has_part:
-            empty["content"] = []
-        self._emit("response.output_item.added", output_index=item.index, item=empty)
-        if item.has_part:
-            self._emit("response.content_part.added", **_place(item), part=item.part())
-            delta = _framed(f"{_TEXT_EVENTS[item.kind]}.delta", _text_place(item))
-            self._text_delta = delta.removesuffix(b"}\n\n") + b',"delta":%b,"sequence_number":%d}\n\n'
-        return item
+    def _waits(self, item: Item) -> bool:
+        """Say whether this is a call whose type shows only once its arguments are whole."""
+        tool = self._form.tools.get(item.call.name) if item.call else None
+        return tool is not None and tool.kind != "function"
 
-    def _extend(self, item: Item, text: str) -> None:
-        super()._extend(item, text)
-        self._emit(f"{_TEXT_EVENTS[item.kind]}.delta", **_text_place(item), delta=text)
+    def _begin(self, item: Item) -> None:
+        fields = self._item(item) | {"status": "in_progress"}
+        self._family, self._text_field = _TEXT_EVENTS.get(fields["type"], (None, ""))
+        self._place = {"item_id": fields["id"], "output_index": item.index}
+        if item.call:
+            if self._family:
+                fields[self._text_field] = ""
+            self._emit("response.output_item.added", output_index=item.index, item=fields)
+            return
+        fields.pop("encrypted_content", None)
+        self._place["content_index"] = 0
+        self._emit("response.output_item.added", output_index=item.index, item=fields | {"content": []})
+        self._emit("response.content_part.added", **self._place, part=part_of(item, "", []))
+        if item.kind is Content:
+            self._place["logprobs"] = []
+        if FAST.text_chunks:
+            start = named_event(f"{self._family}.delta", self._place).removesuffix(b"}\n\n")
+            self._prebuilt = start + b',"delta":%b,"sequence_number":%d}\n\n'
+            self._prebuilt_for = item.kind
 
-    def _end(self, item: Item, status: str) -> None:
-        super()._end(item, status)
-        if item.kind in _TEXT_EVENTS:
-            whole = {item.text_field or "text": item.text.getvalue()}
-            self._emit(f"{_TEXT_EVENTS[item.kind]}.done", **_text_place(item), **whole)
-        if item.has_part:
-            self._emit("response.content_part.done", **_place(item), part=item.part())
-        self._emit("response.output_item.done", output_index=item.index, item=item.as_json())
+    def _end(self, item: Item) -> None:
+        self._prebuilt_for = None
+        fields = self._item(item)
+        holder = fields if item.call else fields["content"][0]
+        if self._waits(item):
+            self._begin(item)
+            self._emit_text("delta", delta=holder.get(self._text_field))
+        if item.kind is Content:
+            self._place["logprobs"] = holder["logprobs"]
+        self._emit_text("done", **{self._text_field: holder.get(self._text_field)})
+        if not item.call:
+            self._place.pop("logprobs", None)
+            self._emit("response.content_part.done", **self._place, part=holder)
+        self._emit("response.output_item.done", output_index=item.index, item=fields)
+
+    def _emit_text(self, stage: str, /, **fields: Any) -> None:
+        if self._family:
+            self._emit(f"{self._family}.{stage}", **self._place, **fields)
 
     def _emit(self, kind: str, /, **fields: Any) -> None:
         self._sequence += 1
-        self._unsent.append(_framed(kind, fields | {"sequence_number": self._sequence}))
+        self._unsent.append(named_event(kind, fields | {"sequence_number": self._sequence}))
 
     def _take(self) -> bytes:
-        data, self._unsent = b"".join(self._unsent), []
+        data = b"".join(self._unsent)
+        self._unsent.clear()
         return data
-
-
-def _framed(kind: str, fields: Json) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (kind.encode(), jsontext.dumps({"type": kind, **fields}))
-
-
-def _place(item: Item) -> Json:
-    place = {"item_id": item.id, "output_index": item.index}
-    return place | {"content_index": 0} if item.has_part else place
-
-
-def _text_place(item: Item) -> Json:
-    return _place(item) | {"logprobs": item.logprobs} if item.kind == "message" else _place(item)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway import jsontext
-from gateway.api.responses.fields import Fields
+from gateway.api.fields import Fields
 from gateway.api.responses.schemas import DESCRIPTIONS, PARAMETERS, SEARCH_PARAMETERS, fits
 from gateway.errors import bad_request
 from gateway.jsontext import Json
@@ -29,17 +29,15 @@ class Tool:
     name: str
     namespace: str | None = None
 
-    def function_call(self, arguments: str) -> Json:
-        return {"type": "function_call", **self._address(), "arguments": arguments}
-
     def call(self, arguments: str) -> Json:
-        """Arguments that this kind of item cannot hold stay a function call: a guess would escape policy."""
+        """Build a call's item. Arguments that do not fit stay a function call: a guess would evade policy."""
+        address = {"name": self.name, "namespace": self.namespace} if self.namespace else {"name": self.name}
         values = None if self.kind == "function" else jsontext.loads_object(arguments)
         if values is None or not fits(self.kind, values):
-            return self.function_call(arguments)
+            return {"type": "function_call", **address, "arguments": arguments}
         match self.kind:
             case "custom":
-                return {"type": "custom_tool_call", **self._address(), "input": values["input"]}
+                return {"type": "custom_tool_call", **address, "input": values["input"]}
             case "local_shell":
                 action = values | {"type": "exec", "env": values.get("env") or {}}
                 return {"type": "local_shell_call", "action": action}
@@ -49,9 +47,6 @@ class Tool:
                 diff = {} if values["type"] == "delete_file" else {"diff": values.get("diff") or ""}
                 return {"type": "apply_patch_call", "operation": values | diff}
         return {"type": "tool_search_call", "execution": "client", "arguments": values}
-
-    def _address(self) -> Json:
-        return {"name": self.name, "namespace": self.namespace} if self.namespace else {"name": self.name}
 
 
 class Toolbox:

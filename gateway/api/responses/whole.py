@@ -1,66 +1,37 @@
-"""Folds a reply's events into a response. A stream is this same fold, with each step announced."""
+"""A whole response: the items of a reply, in the shapes of the Responses API."""
 
+import random
 import sys
 import time
 
 from gateway import jsontext
+from gateway.api.items import Item, ItemFold
 from gateway.api.notice import notice
-from gateway.api.responses.items import Item, new_id
+from gateway.api.responses.reasoning import packed
 from gateway.api.responses.request import ReplyForm
 from gateway.api.responses.tools import Tool
 from gateway.api.wire import ReplyHead
 from gateway.errors import ApiError
-from gateway.events import Call, CallArguments, CallStart, Content, Extra, Finish, Reasoning, Released
+from gateway.events import Content, Released
 from gateway.jsontext import Json
 from gateway.usage import Usage
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter", "abort": None}
-_TEXT_ITEMS: dict[type, Json] = {
-    Reasoning: {"type": "reasoning", "summary": []},
-    Content: {"type": "message", "role": "assistant"},
-}
-_ITEM_SIZE = 256  # what an item counts for besides its text
+_ID_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
 
 
 class ResponseWhole:
     def __init__(self, form: ReplyForm, max_held: int = sys.maxsize) -> None:
         self._form = form
-        self._head: Json = {"id": new_id("resp"), "created_at": int(time.time()), "model": form.model}
-        self._items: list[Item] = []
-        self._extras: Json = {}
-        self._finish = Finish("stop")
-        self._max_held = self._room = max_held
-
-        self._text_item: Item | None = None  # the reasoning or message that is being written
-        self._text_type: type | None = None  # the event that goes on with it
-        # Under --stream-arguments. A function call goes out as it is written; other kinds need it all.
-        self._live_call: Item | None = None
-        self._waiting_call: tuple[CallStart, list[str]] | None = None
+        self._fold = ItemFold(max_held)
+        self._id = f"{random.getrandbits(128):032x}"
+        self._head: Json = {"id": f"resp_{self._id}", "created_at": int(time.time()), "model": form.model}
 
     def open(self, head: ReplyHead) -> None:
         self._head["model"] = head.model
 
     def write(self, index: int, events: list[Released]) -> bytes:
-        # Counted first, so that no item is left half announced.
-        self._room -= sum(map(self._size, events))
-        if self._room < 0:
-            raise self._too_long()
-        if self._text_type is Content and any(isinstance(event, Finish) for event in events):
-            events = _message_first(events)
-        for event in events:
-            match event:
-                case Reasoning() | Content():
-                    self._add_text(event)
-                case Call():
-                    self._add_call(event)
-                case CallStart():
-                    self._start_call(event)
-                case CallArguments():
-                    self._add_arguments(event.text)
-                case Extra():
-                    event.merge_into(self._extras)
-                case Finish():
-                    self._end_reply(event)
+        self._fold.feed(events)
         return b""
 
     def close(self, usage: Usage | None) -> bytes:
@@ -72,124 +43,55 @@ class ResponseWhole:
     def keepalive(self) -> bytes:
         return b""
 
-    def _begin(self, fields: Json) -> Item:
-        self._room -= _ITEM_SIZE
-        self._items.append(Item(len(self._items), fields, packs_reasoning=self._form.packs_reasoning))
-        return self._items[-1]
-
-    def _extend(self, item: Item, text: str) -> None:
-        item.text.write(text)
-
-    def _end(self, item: Item, status: str) -> None:
-        item.status = status
-
-    def _add_text(self, event: Reasoning | Content) -> None:
-        if not event.text:
-            return
-        if self._text_item is None or self._text_type is not type(event):
-            self._end_text()
-            if self._call_is_whole():
-                self._end_call()
-            self._text_item, self._text_type = self._begin(_TEXT_ITEMS[type(event)]), type(event)
-        self._extend(self._text_item, event.text)
-
-    def _end_text(self, status: str = "completed") -> None:
-        if self._text_item:
-            self._end(self._text_item, status)
-        self._text_item = self._text_type = None
-
-    def _tool(self, name: str) -> Tool:
-        return self._form.tools.get(name) or Tool("function", name)
-
-    def _add_call(self, call: Call) -> None:
-        self._end_text()
-        fields = self._tool(call.name).call(call.arguments) | {"call_id": call.id}
-        # A backend's own fields must not change which tool is called.
-        item = self._begin({name: call.extra[name] for name in call.extra if name != "namespace"} | fields)
-        if item.text_field:
-            self._extend(item, fields[item.text_field])
-        self._end(item, "completed")
-
-    def _start_call(self, start: CallStart) -> None:
-        self._end_call()
-        self._end_text()
-        tool = self._tool(start.name)
-        if tool.kind == "function":
-            self._live_call = self._begin(tool.function_call("") | {"call_id": start.id})
+    def _item(self, item: Item) -> Json:
+        text = item.text.getvalue()
+        is_open = item is self._fold.open
+        ends_reply = item is self._fold.items[-1] and not is_open
+        if call := item.call:
+            tool = self._form.tools.get(call.name) or Tool("function", call.name)
+            # A backend's own fields must not change which tool is called.
+            fields = {name: value for name, value in call.extra.items() if name != "namespace"}
+            fields |= tool.call(text) | {"call_id": call.id}
+        elif item.kind is Content:
+            logprobs = _logprobs(self._fold.extras.get("logprobs")) if ends_reply else []
+            fields = {"type": "message", "role": "assistant", "content": [part_of(item, text, logprobs)]}
         else:
-            self._waiting_call = (start, [])
-
-    def _add_arguments(self, text: str) -> None:
-        if self._live_call:
-            self._extend(self._live_call, text)
-        elif self._waiting_call:
-            self._waiting_call[1].append(text)
-
-    def _call_is_whole(self) -> bool:
-        """A backend that parses may send text before the last of a call's arguments."""
-        call = self._live_call
-        return bool(
-            call and call is self._items[-1] and jsontext.loads_object(call.text.getvalue()) is not None
-        )
-
-    def _end_call(self) -> None:
-        live, waiting = self._live_call, self._waiting_call
-        self._live_call = self._waiting_call = None
-        if live:
-            self._end(live, "completed")
-        elif waiting:
-            start, pieces = waiting
-            self._add_call(Call(start.id or "", start.name, "".join(pieces)))
-
-    def _end_reply(self, finish: Finish) -> None:
-        self._finish = finish
-        self._end_call()
-        if not self._items:
-            self._text_item = self._begin(_TEXT_ITEMS[Content])
-        if self._text_item and self._text_item.kind == "message":
-            self._text_item.logprobs = _logprobs(self._extras.pop("logprobs", None))
-        self._end_text("incomplete" if finish.reason in _INCOMPLETE else "completed")
-
-    def _size(self, event: Released) -> int:
-        match event:
-            case Reasoning() | Content() | CallArguments():
-                return len(event.text)
-            case Call():
-                return len(event.name) + len(event.arguments)
-            case CallStart():
-                return len(event.name)
-            case Extra() if event.level != "reply" or not event.fields.keys() <= self._extras.keys():
-                return len(jsontext.dumps(event.fields))
-        return 0
-
-    def _too_long(self) -> ApiError:
-        message = f"The reply is longer than the {self._max_held} bytes that it may be (--max-held-bytes)."
-        return ApiError(502, message, code="held_limit_exceeded")
+            fields = {
+                "type": "reasoning",
+                "summary": [],
+                "content": [part_of(item, text, [])],
+            }
+            if self._form.packs_reasoning and not is_open:
+                fields["encrypted_content"] = packed(text)
+        fields["id"] = f"{_ID_PREFIXES.get(fields['type'], 'tc')}_{self._id}{item.index:x}"
+        if ends_reply and not call and self._fold.finish.reason in _INCOMPLETE:
+            return fields | {"status": "incomplete"}
+        return fields | {"status": "in_progress" if is_open else "completed"}
 
     def _response(self, status: str, items: list[Item]) -> Json:
-        output = [item.as_json() for item in items]
+        output = [self._item(item) for item in items]
         state = {"status": status, "error": None, "incomplete_details": None, "output": output, "usage": None}
         return self._head | {"object": "response"} | self._form.echoed | state
 
     def _finished(self, usage: Usage | None) -> Json:
-        reason = self._finish.reason
-        response = self._response("incomplete" if reason in _INCOMPLETE else "completed", self._items)
+        fold = self._fold
+        reason = fold.finish.reason
+        response = self._response("incomplete" if reason in _INCOMPLETE else "completed", fold.items)
         if reason in _INCOMPLETE:
             response["incomplete_details"] = {"reason": _INCOMPLETE[reason]}
         if usage is not None:
             response["usage"] = _usage(usage)
-        response |= notice({0: self._finish}, numbered=False)
-        for name, value in self._extras.items():
-            if value is not None:
-                response.setdefault(name, value)
-        return response
+        response |= notice({0: fold.finish}, numbered=False)
+        extras = {name: value for name, value in fold.extras.items() if value is not None}
+        if fold.items and fold.items[-1].kind is Content:
+            extras.pop("logprobs", None)  # they are on the message
+        return extras | response
 
 
-def _message_first(events: list[Released]) -> list[Released]:
-    """A mask may hold the end of the reasoning until the finish. That must not cut the message in two."""
-    if any(isinstance(event, CallStart | CallArguments) for event in events):
-        return events
-    return sorted(events, key=lambda event: not isinstance(event, Content))
+def part_of(item: Item, text: str, logprobs: list[Json]) -> Json:
+    if item.kind is Content:
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs}
+    return {"type": "reasoning_text", "text": text}
 
 
 def _usage(usage: Usage) -> Json:

@@ -13,9 +13,8 @@ _WORDS = {str: "a string", int: "an integer", bool: "true or false", list: "a li
 class Fields:
     def __init__(self, values: Any, path: str = "") -> None:
         if not isinstance(values, dict):
-            raise bad_request(
-                path or None, "must be an object" if path else "The body must be a JSON object."
-            )
+            problem = "must be an object" if path else "The body must be a JSON object."
+            raise bad_request(path or None, problem)
         self.values: Json = values
         self._prefix = f"{path}." if path else ""
 
