@@ -96,9 +96,10 @@ class CallBuilder:
             self.in_reasoning = False
         counts = self.name or (not self.markup.bare and (self.begun or cut_short))
         if counts and self.tools and not self.in_reasoning:
-            self.reading.events.append(CallBroken(self.name, "cut" if cut else "malformed"))
-        kind = Reasoning if self.in_reasoning else Content
-        self.reading.emit(kind, self.gap + text, hold_newlines=self.in_reasoning)
+            self.reading.events.append(CallBroken(self.name, "cut" if cut else "malformed", self.gap + text))
+        else:
+            kind = Reasoning if self.in_reasoning else Content
+            self.reading.emit(kind, self.gap + text, hold_newlines=self.in_reasoning)
         self.name, self.begun, self.gap = None, False, ""
 
 

@@ -1,6 +1,8 @@
 """The two formats whose text is changed after it is parsed."""
 
-from gateway.events import CallEnd, Content, Parsed, Reasoning
+from collections import defaultdict
+
+from gateway.events import CallBroken, CallEnd, Content, Parsed, Reasoning
 from gateway.parsing.format import Options
 from gateway.parsing.markers import any_of
 from gateway.parsing.reading import TextKind
@@ -16,22 +18,22 @@ class UnescapeNewlines:
     """MiniCPM-V writes line breaks in prose as a backslash and a letter."""
 
     def __init__(self, _: Options) -> None:
-        self._by_kind: dict[TextKind, Transducer] = {
-            Reasoning: Transducer(_unescape),
-            Content: Transducer(_unescape),
-        }
+        self._by_kind: dict[TextKind, Transducer] = defaultdict(lambda: Transducer(_unescape))
 
     def feed(self, events: list[Parsed]) -> list[Parsed]:
         rewritten: list[Parsed] = []
         for event in events:
-            if not isinstance(event, Reasoning | Content):
+            if isinstance(event, CallBroken):  # its text is content, so none may be held from before it
+                rewritten += [*self.finish(), event]
+            elif not isinstance(event, Reasoning | Content):
                 rewritten.append(event)
             elif text := self._by_kind[type(event)].feed(event.text):
                 rewritten.append(type(event)(text))
         return rewritten
 
     def finish(self) -> list[Parsed]:
-        return [kind(text) for kind, rest in self._by_kind.items() if (text := rest.finish())]
+        kinds = list(self._by_kind)
+        return [kind(text) for kind in kinds if (text := self._by_kind.pop(kind).finish())]
 
 
 def _unescape(scanner: Scanner, write: Sink) -> Steps[None]:
@@ -59,7 +61,9 @@ class ReasoningAsContent:
         for event in events:
             if isinstance(event, Reasoning):
                 self._reasoning.append(event.text)
-            elif isinstance(event, CallEnd) or (isinstance(event, Content) and event.text.strip()):
+            elif isinstance(event, CallEnd) or (
+                isinstance(event, Content | CallBroken) and event.text.strip()
+            ):
                 self._answered = True
         return events
 

@@ -49,6 +49,7 @@ def read(syntax, expected, text):
                 result.calls.append((name, event.arguments))
             case CallBroken():
                 result.broken += 1
+                result.content += event.text
     return result
 
 

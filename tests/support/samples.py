@@ -70,7 +70,8 @@ def read(syntax, pieces, *, cut=False, tools=TOOLS, **expected):
                 turn.ids.append(start.id)
                 turn.fragments.append(fragments)
                 start = None
-            case CallBroken(name, reason):
+            case CallBroken(name, reason, text):
+                turn.content += text
                 turn.broken.append((name, reason))
                 start = None
             case _:

@@ -136,8 +136,10 @@ class _Turn:
             calls = read_calls(field, body, captures, reading.expected.tools, self._cursor.budget)
         except (ValueError, TimeoutError):
             if opener:
-                reading.events.append(CallBroken(captures.get("name"), "cut" if cut else "malformed"))
-            reading.emit(Content, shown)
+                reading.release_newlines()
+                reading.events.append(CallBroken(captures.get("name"), "cut" if cut else "malformed", shown))
+            else:
+                reading.emit(Content, shown)
             return
         if not opener and any(name not in reading.expected.tools for name, _ in calls):
             reading.emit(Content, shown)  # without a marker, only an offered tool makes a call
