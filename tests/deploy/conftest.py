@@ -1,18 +1,13 @@
 import json
 import os
-import re
 import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.deploy.tools import DEPLOY, ROOT, kustomize, run
-
-
-def manual_files():
-    page = (ROOT / "docs/deploy.md").read_text()
-    return dict(re.findall(r'```yaml title="(.*?)"\n(.*?)```', page, re.DOTALL))
+from tests.deploy import platforms
+from tests.deploy.tools import DEPLOY, kustomize, manual_files, rendered_chart, run
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +18,13 @@ def base():
 @pytest.fixture(scope="session")
 def monitoring():
     return kustomize(DEPLOY / "monitoring")
+
+
+@pytest.fixture(scope="session")
+def chart():
+    """The chart with all of its monitoring."""
+    monitoring = {"podMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "prometheus"}}
+    return rendered_chart({"backend": "http://vllm:8000", "monitoring": monitoring})
 
 
 @pytest.fixture(scope="session")
@@ -48,10 +50,16 @@ def overlay(tmp_path):
         files, folder = manual_files(), tmp_path / name
         kustomization = yaml.safe_load(files[f"{name}/kustomization.yaml"])
         for patch in patches:
-            kustomization["patches"] += yaml.safe_load(files[patch])
+            kustomization.setdefault("patches", []).extend(yaml.safe_load(files[patch]))
         folder.mkdir(exist_ok=True)
         (folder / "kustomization.yaml").write_text(yaml.dump(kustomization))
         (folder / "vllm.yaml").write_text(yaml.dump_all(objects))
         return kustomize(folder)
 
     return render
+
+
+@pytest.fixture(params=platforms.GUARDED)
+def on_a_platform(request, overlay):
+    """Each platform's pod with turngate added as the manual says, as a Deployment with a Service."""
+    return request.param(overlay)

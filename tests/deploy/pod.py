@@ -19,6 +19,7 @@ from tests.deploy.vllm import Vllm
 from tests.support.gateway import Gateway, eventually, free_port
 
 POD_IP = "127.0.0.2"
+PORTS = ("8000", "8001", "8080", "8090", "8091", "8200")
 
 
 def localized(value, names=()):
@@ -27,9 +28,9 @@ def localized(value, names=()):
     for old, new in dict(names).items():
         text = text.replace(old, str(new))
     ports = set()
-    while len(ports) < 5:
+    while len(ports) < len(PORTS):
         ports.add(str(free_port()))
-    moved = dict(zip(("8000", "8001", "8080", "8090", "8091"), ports, strict=True))
+    moved = dict(zip(PORTS, ports, strict=True))
     return json.loads(re.sub(rf"\b({'|'.join(moved)})\b", lambda match: moved[match[0]], text))
 
 
@@ -53,10 +54,18 @@ class Pod:
         self.spec = pod_of(self.objects)["spec"]
         self.containers = self.spec.get("initContainers", []) + self.spec["containers"]
         self.turngate = only(self.containers, name="turngate")
-        [self.vllm] = [container for container in self.containers if "vllm" in container["image"]]
         self.log = folder / "turngate.log"
         self._secrets = secrets
         self._folder = folder
+
+    @property
+    def vllm(self):
+        [found] = [container for container in self.containers if "vllm" in container["image"]]
+        return found
+
+    def flag(self, name):
+        """The value that turngate gets for a flag."""
+        return dict(flag.split("=", 1) for flag in self.turngate["args"][1:])[name]
 
     def url(self, port, containers=None):
         """A name is looked up in every container for a Service or a scraper, and in its own for a probe."""
@@ -145,17 +154,23 @@ class Pod:
 async def running_pod(objects, secrets, folder):
     """Gives the pod, its scripted vLLM, and a client of its Service's first port."""
     pod = Pod(objects, secrets, folder)
-    pod.mount()
     host, port = vllm_address(await pod.vllm_arguments())
     assert host == "127.0.0.1"
     backend = Vllm(port, pod.variables(pod.vllm).get("VLLM_API_KEY"))
-    await backend.start()
+    async with running_turngate(pod, backend) as gateway:
+        yield pod, backend, gateway
+
+
+@asynccontextmanager
+async def running_turngate(pod, *backends):
+    """Starts the backends and the pod's turngate. Gives a client of its Service's first port."""
+    pod.mount()
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(backend.stop)
-        variables = os.environ | pod.variables(pod.turngate)
-        process = stack.enter_context(
-            background("turngate", *pod.turngate["args"], log=pod.log, env=variables)
-        )
+        for backend in backends:
+            await backend.start()
+            stack.push_async_callback(backend.stop)
+        options = {"env": os.environ | pod.variables(pod.turngate), "cwd": pod.turngate.get("workingDir")}
+        process = stack.enter_context(background("turngate", *pod.turngate["args"], log=pod.log, **options))
 
         async def alive():
             assert process.poll() is None, pod.log.read_text()
@@ -163,4 +178,4 @@ async def running_pod(objects, secrets, folder):
 
         await eventually(alive, seconds=60)
         url = pod.service_urls()[0]
-        yield pod, backend, Gateway(url, await stack.enter_async_context(aiohttp.ClientSession(url)), process)
+        yield Gateway(url, await stack.enter_async_context(aiohttp.ClientSession(url)), process)

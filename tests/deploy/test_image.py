@@ -58,11 +58,11 @@ def test_it_holds_the_locked_versions_and_no_installer(buildah):
     assert extra.startswith("turngate-")
 
 
-def test_the_manifests_name_its_version_and_user(buildah, config, base, overlay, ordinary, compose):
+def test_the_manifests_name_its_version_and_user(buildah, config, base, chart, overlay, ordinary, compose):
     script = "from importlib.metadata import version; print(version('turngate'))"
     version = run(*buildah, "run", "--isolation=chroot", "turngate", "--", "python3", "-c", script).strip()
     assert compose["services"]["turngate"]["image"] == f"turngate:{version}"
-    for objects in (base, overlay("existing", ordinary)):
+    for objects in (base, chart, overlay("existing", ordinary)):
         container = only(pod_of(objects)["spec"]["containers"], name="turngate")
         assert container["image"].endswith(f"turngate:{version}")
         assert config["User"] == "{runAsUser}:{runAsGroup}".format(**container["securityContext"])

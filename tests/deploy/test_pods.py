@@ -108,7 +108,7 @@ def test_the_starting_policy_passes_its_examples():
 async def test_a_stream_finishes_before_vllm_is_signalled(objects, tmp_path):
     async with running_pod(objects, SECRETS, tmp_path) as (pod, backend, gateway):
         sleep = pod.turngate["lifecycle"]["preStop"]["sleep"]["seconds"]
-        drain = int(dict(flag.split("=") for flag in pod.turngate["args"][1:])["--drain-timeout"])
+        drain = int(pod.flag("--drain-timeout"))
         assert pod.spec["terminationGracePeriodSeconds"] > sleep + drain
 
         held, release = backend.hold_a_stream()

@@ -1,6 +1,7 @@
 """Runs the real tools that .ci/deploy installs. One that is missing fails the test."""
 
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -54,6 +55,23 @@ def kustomize(folder):
     objects = list(yaml.safe_load_all(run("kustomize", "build", folder)))
     assert objects == list(yaml.safe_load_all(run("kubectl", "kustomize", folder)))
     return objects
+
+
+def helm_template(values, *flags):
+    """The result of rendering the chart as the release `guard`."""
+    return attempt("helm", "template", "guard", DEPLOY, "--values=-", *flags, input=yaml.dump(values))
+
+
+def rendered_chart(values, *flags):
+    done = helm_template(values, *flags)
+    assert done.returncode == 0, done.stderr
+    return list(yaml.safe_load_all(done.stdout))
+
+
+def manual_files():
+    """The YAML examples that have a title, by that title."""
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("deploy.md", "platforms.md"))
+    return dict(re.findall(r'```yaml title="(.*?)"\n(.*?)```', pages, re.DOTALL))
 
 
 def only(objects, **fields):

@@ -22,9 +22,10 @@ spec:
                 - -Sc
                 - |
                   import http.client, sys
-                  vllm = http.client.HTTPConnection("127.0.0.1:8001")
+                  vllm = http.client.HTTPConnection(sys.argv[1])
                   vllm.request("GET", "/health")
                   sys.exit(vllm.getresponse().status != 200)
+                - 127.0.0.1:8001
             timeoutSeconds: 10
           readinessProbe: *vllm-health
           startupProbe:

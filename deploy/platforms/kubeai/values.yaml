@@ -1,0 +1,104 @@
+# Values for KubeAI's chart. Its controller applies these patches to the pod of every Model.
+modelServerPods:
+  jsonPatches:
+    # A Model with another engine gets no pod, in place of a broken one.
+    - {op: test, path: /metadata/labels/app.kubernetes.io~1name, value: vllm}
+    - {op: add, path: /metadata/labels/turngate, value: enabled} # the PodMonitor selects this
+    # turngate's sleep, its drain, and 30 s for vLLM to exit
+    - {op: add, path: /spec/terminationGracePeriodSeconds, value: 340}
+
+    # Of a repeated flag, vLLM takes the last.
+    - {op: add, path: /spec/containers/0/args/-, value: --host=127.0.0.1}
+    - {op: add, path: /spec/containers/0/args/-, value: --port=8001}
+    # An HTTP probe would now reach turngate, so each probe asks vLLM from inside its container.
+    - op: replace
+      path: /spec/containers/0/startupProbe
+      value:
+        exec: &vllm-health
+          command:
+            - python3
+            - -Sc
+            - |
+              import http.client, sys
+              vllm = http.client.HTTPConnection(sys.argv[1])
+              vllm.request("GET", "/health")
+              sys.exit(vllm.getresponse().status != 200)
+            - 127.0.0.1:8001
+        timeoutSeconds: 10
+        failureThreshold: 1080 # KubeAI's three hours to fetch and load the model
+    - op: replace
+      path: /spec/containers/0/readinessProbe
+      value: {exec: *vllm-health, timeoutSeconds: 10}
+    - op: replace
+      path: /spec/containers/0/livenessProbe
+      value: {exec: *vllm-health, timeoutSeconds: 10, periodSeconds: 30}
+    # vLLM aborts its requests on SIGTERM, so the signal waits until turngate has exited.
+    - op: add
+      path: /spec/containers/0/lifecycle
+      value:
+        preStop:
+          exec:
+            command:
+              - python3
+              - -Sc
+              - |
+                import contextlib, socket, time
+                with contextlib.suppress(ConnectionError):
+                    while True:
+                        socket.create_connection(("127.0.0.1", 8091)).close()
+                        time.sleep(1)
+
+    - op: add
+      path: /spec/containers/-
+      value:
+        name: turngate
+        image: turngate:0.1.0
+        args:
+          - serve
+          - --backend=http://127.0.0.1:8001
+          - --host=0.0.0.0
+          - --port=8000
+          - --metrics-port=8091
+          - --policy=/etc/turngate/policy/policy.yaml
+          - --drain-timeout=300
+        env:
+          # For turngate's own probes. A client's key goes on to vLLM, which checks it as before.
+          - name: TURNGATE_BACKEND_API_KEY
+            valueFrom:
+              secretKeyRef: {name: turngate-keys, key: backend-api-key, optional: true}
+        ports:
+          - {name: gateway-metrics, containerPort: 8091}
+        readinessProbe:
+          httpGet: {path: /ready, port: 8000}
+          periodSeconds: 5
+          timeoutSeconds: 10
+        livenessProbe:
+          httpGet: {path: /health, port: 8000}
+          timeoutSeconds: 10
+          failureThreshold: 6
+        lifecycle:
+          preStop:
+            sleep: {seconds: 10} # an idle turngate exits at once, and routing takes a moment to catch up
+        resources:
+          requests: {cpu: "1", memory: 256Mi}
+          limits: {memory: 2Gi} # no CPU limit: throttling would stall every stream
+        securityContext:
+          runAsNonRoot: true
+          runAsUser: 65532
+          runAsGroup: 65532
+          readOnlyRootFilesystem: true
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop: [ALL]
+          seccompProfile:
+            type: RuntimeDefault
+        volumeMounts:
+          # No subPath: such a mount never sees an edit.
+          - {name: turngate-policy, mountPath: /etc/turngate/policy, readOnly: true}
+          - {name: turngate-tmp, mountPath: /tmp}
+    - op: add
+      path: /spec/volumes/-
+      value: {name: turngate-policy, configMap: {name: turngate-policy}}
+    - op: add
+      path: /spec/volumes/-
+      value: {name: turngate-tmp, emptyDir: {}}

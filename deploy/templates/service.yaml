@@ -1,0 +1,11 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "turngate.name" . }}
+  labels: {{- include "turngate.selector" . | nindent 4 }}
+spec:
+  selector: {{- include "turngate.selector" . | nindent 4 }}
+  ports:
+    - name: http
+      port: 8000
+      targetPort: gateway
