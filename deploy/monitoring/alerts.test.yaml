@@ -65,6 +65,53 @@ tests:
               summary: turngate at a does not answer scrapes.
               description: A wrong setting or policy stops start-up, and the log's last line names it.
 
+  - name: a vLLM that never starts alerts while other pods serve, and one that only loads slowly does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="turngate",namespace="n",pod="serving"}', values: 1x40}
+      - {series: 'up{job="turngate-pending",namespace="n",pod="stuck"}', values: 0x40}
+      - {series: 'up{job="turngate-pending",namespace="n",pod="slow"}', values: 0x25 stale}
+      - {series: 'up{job="turngate",namespace="n",pod="slow"}', values: _x26 1x14}
+    alert_rule_test:
+      - {alertname: TurngateDown, eval_time: 20m}
+      - {alertname: TurngateNotStarting, eval_time: 29m}
+      - alertname: TurngateNotStarting
+        eval_time: 31m
+        exp_alerts: &not-starting
+          - exp_labels: {severity: critical, namespace: "n", pod: stuck}
+            exp_annotations:
+              summary: The pod stuck has been pending for half an hour.
+              description: kubectl describe pod gives the cause, such as no free GPU. If vLLM keeps restarting, read its log.
+      - {alertname: TurngateAbsent, eval_time: 40m}
+
+  - name: a pod that waits for a node and then never starts alerts once, and only if it has turngate
+    interval: 1m
+    input_series:
+      - {series: 'kube_pod_status_phase{namespace="n",pod="stuck",phase="Pending"}', values: 1x40}
+      - {series: 'kube_pod_container_resource_requests{namespace="n",pod="stuck",container="turngate",resource="cpu"}', values: 1x40}
+      - {series: 'kube_pod_container_resource_requests{namespace="n",pod="stuck",container="turngate",resource="memory"}', values: 1x40}
+      - {series: 'up{job="turngate-pending",namespace="n",pod="stuck"}', values: _x20 0x20}
+      - {series: 'kube_pod_status_phase{namespace="n",pod="serving",phase="Pending"}', values: 0x40}
+      - {series: 'kube_pod_container_resource_requests{namespace="n",pod="serving",container="turngate",resource="cpu"}', values: 1x40}
+      - {series: 'kube_pod_status_phase{namespace="n",pod="other",phase="Pending"}', values: 1x40}
+      - {series: 'kube_pod_container_resource_requests{namespace="n",pod="other",container="web",resource="cpu"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: TurngateNotStarting, eval_time: 31m, exp_alerts: *not-starting}
+
+  - name: an outage that leaves no series at all alerts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other",instance="b"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: TurngateAbsent, eval_time: 29m}
+      - alertname: TurngateAbsent
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: turngate}
+            exp_annotations:
+              summary: No turngate has been running for half an hour.
+              description: Either no pod has started, or Prometheus does not select the PodMonitor.
+
   - name: malformed calls alert when they rise above what is usual for the model
     interval: 1m
     input_series:

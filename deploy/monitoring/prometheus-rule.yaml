@@ -42,6 +42,32 @@ spec:
             summary: "turngate at {{ $labels.instance }} does not answer scrapes."
             description: A wrong setting or policy stops start-up, and the log's last line names it.
 
+        - alert: TurngateNotStarting
+          # A pod without an address cannot be scraped, so only kube-state-metrics shows one that fits on no node.
+          expr: |
+            group by (namespace, pod) (
+              up{job="turngate-pending"}
+              or
+              kube_pod_status_phase{phase="Pending"} == 1
+                and on (namespace, pod) kube_pod_container_resource_requests{container="turngate"}
+            )
+          for: 30m
+          labels:
+            severity: critical
+          annotations:
+            summary: "The pod {{ $labels.pod }} has been pending for half an hour."
+            description: kubectl describe pod gives the cause, such as no free GPU. If vLLM keeps restarting, read its log.
+
+        - alert: TurngateAbsent
+          # With no series at all, no other alert can fire. Half an hour lets the first pod load its model.
+          expr: absent(up{job="turngate"})
+          for: 30m
+          labels:
+            severity: critical
+          annotations:
+            summary: No turngate has been running for half an hour.
+            description: Either no pod has started, or Prometheus does not select the PodMonitor.
+
         - alert: TurngateMalformedCallsRising
           # With `unless`, a model that has no history yet alerts on the 5% alone.
           expr: |

@@ -34,12 +34,27 @@ ALERTS = {
     for rule in group["rules"]
 }
 SELECTOR = re.compile(r"\b(?:turngate_\w+|vllm:\w+|process_\w+|up)\b(?:\{[^}]*\})?")
+PENDING = 'up{job="turngate-pending"}'
 FAILING_RULE = {"name": "limit", "when": "args.amount > 500", "action": "deny", "message": "Too much."}
 
 
 class Prometheus:
-    def __init__(self, http):
+    def __init__(self, http, config):
         self._http = http
+        self._config = config
+
+    async def discover_only_a_pod_in(self, phase):
+        """Labels turngate's target as Kubernetes' discovery would, and applies the PodMonitor's rules."""
+        endpoints = read_yaml(DEPLOY / "monitoring/pod-monitor.yaml")["spec"]["podMetricsEndpoints"]
+        rules = json.dumps(only(endpoints, port="gateway-metrics")["relabelings"])
+        rules = rules.replace("sourceLabels", "source_labels").replace("targetLabel", "target_label")
+        config = read_yaml(self._config)
+        job = only(config["scrape_configs"], job_name="turngate")
+        job["static_configs"][0]["labels"] = {"__meta_kubernetes_pod_phase": phase}
+        job["relabel_configs"] = json.loads(rules)
+        self._config.write_text(yaml.dump(config))
+        async with self._http.post("/-/reload") as response:
+            assert response.status == 200, await response.text()
 
     async def get(self, path, **parameters):
         async with self._http.get(f"/api/v1/{path}", params=parameters) as response:
@@ -120,6 +135,7 @@ async def stack(compose, tmp_path):
             f"--config.file={config}",
             f"--storage.tsdb.path={tmp_path}/data",
             f"--web.listen-address={address}",
+            "--web.enable-lifecycle",
         )
         exits.enter_context(background("prometheus", *flags, log=tmp_path / "prometheus.log"))
 
@@ -131,8 +147,8 @@ async def stack(compose, tmp_path):
         http = await exits.enter_async_context(
             aiohttp.ClientSession(url, headers={"Authorization": "Bearer compose-key"})
         )
-        prometheus = Prometheus(await exits.enter_async_context(aiohttp.ClientSession(f"http://{address}")))
-        yield Gateway(url, http, process), backend, prometheus, policy
+        queries = await exits.enter_async_context(aiohttp.ClientSession(f"http://{address}"))
+        yield Gateway(url, http, process), backend, Prometheus(queries, config), policy
 
 
 async def send_traffic(gateway, backend):
@@ -161,6 +177,7 @@ async def test_every_query_finds_something(stack):
     queries = [*alerts.values(), *(query for query, _ in panels)]
     assert all(map(SELECTOR.search, queries))
     selectors = {(selector,) for query in queries for selector in SELECTOR.findall(query)}
+    selectors.remove((PENDING,))  # asked last, because it sets off an alert
     await eventually(lambda: prometheus.draws("turngate_backend_up == 1"), seconds=60)
     assert [name for name, query in alerts.items() if await prometheus.draws(query)] == []
 
@@ -186,6 +203,10 @@ async def test_every_query_finds_something(stack):
     assert await prometheus.left_empty([(alerts.pop("TurngateBackendDown"),)]) == []
     gateway.process.kill()
     assert await prometheus.left_empty([(alerts.pop("TurngateDown"),)]) == []
+    await prometheus.discover_only_a_pod_in("Pending")
+    never_started = [(PENDING,), (alerts.pop("TurngateNotStarting"),), (alerts.pop("TurngateAbsent"),)]
+    assert await prometheus.left_empty(never_started) == []
+    assert not await prometheus.draws(ALERTS["TurngateDown"])
     assert alerts == {}
 
 
