@@ -18,7 +18,7 @@ class FastPaths:
     text_chunks: bool = True  # api: the bytes around a streamed text are built once
     clean_history: bool = True  # prompt/clean.py: past calls and results in the usual shape are not copied
     small_replies: bool = True  # server/stream.py: a short reply is written without aiohttp's writer
-    shared_task: bool = True  # server/listener.py: a request runs in its connection's task
+    shared_task: bool = True  # server/shared_task.py: a request runs in its connection's task
     direct_log_line: bool = True  # telemetry/logs.py: a request's line skips structlog's processors
     tallied_counts: bool = True  # telemetry/metrics.py: counts reach the metrics library only at a scrape
 

@@ -31,6 +31,16 @@ class Usage:
     def reasoning(self) -> int:
         return _count(self.reported.get("completion_tokens_details"), "reasoning_tokens")
 
+    def by_kind(self) -> dict[str, int]:
+        """Give the counts that are not 0. Cached and reasoning tokens are parts of the others."""
+        counts = {
+            "prompt": self.prompt,
+            "completion": self.completion,
+            "cached": self.cached,
+            "reasoning": self.reasoning,
+        }
+        return {kind: count for kind, count in counts.items() if count}
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(_added(self.reported, other.reported))
 

@@ -14,7 +14,7 @@ _CONTEXT_OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 # What llama-server and vLLM say, with an excerpt, when their own parsers fail on a whole reply.
-QUOTES_OUTPUT = re.compile(r"Failed to parse|Invalid JSON|in message header")
+_QUOTES_OUTPUT = re.compile(r"Failed to parse|Invalid JSON|in message header")
 
 
 def backend_fault(problem: str, code: str) -> ApiError:
@@ -23,6 +23,16 @@ def backend_fault(problem: str, code: str) -> ApiError:
 
 class BackendError(ApiError):
     """An error in the backend's own words, which may quote the model's output."""
+
+
+def without_quotes(error: ApiError, *, after_output: bool) -> ApiError:
+    """Replace another's wording where it may quote output that policy would withhold, or has rejected."""
+    is_foreign = isinstance(error, BackendError) or error.code == "template_error"
+    may_quote = after_output or _QUOTES_OUTPUT.search(error.message)
+    if not (is_foreign and may_quote) or error.code == "context_length_exceeded":
+        return error
+    message = "The reply failed. Policy withholds the cause, which may quote the model's output."
+    return type(error)(error.status, message, code=error.code)
 
 
 def read_error(status: int, body: bytes) -> BackendError:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import ssl
 from collections.abc import Callable, Iterable
-from typing import cast
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 import httptools
@@ -16,6 +16,7 @@ import httptools
 from gateway.backends.faults import backend_fault
 
 Headers = list[tuple[bytes, bytes]]
+T = TypeVar("T")
 
 CONNECT_SECONDS = 10
 POOL_SECONDS = 4  # uvicorn and llama-server close an idle connection after 5
@@ -37,7 +38,8 @@ class Reply:
         self._connection: _Connection | None = connection
         self._loop = connection.loop
         self._unread = b""
-        self._consume: Callable[[bytes], bool] | None = None
+        self._consume: Callable[[bytes], Any] | None = None
+        self._consumed: Any = None  # what `consume` ended the reply with
         self._ended = False
         self._error: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -65,8 +67,8 @@ class Reply:
                 )
         return b"".join(pieces)
 
-    async def pump(self, consume: Callable[[bytes], bool]) -> None:
-        """Hand the body to `consume` as it arrives, until it ends or `consume` returns True."""
+    async def pump(self, consume: Callable[[bytes], T | None]) -> T | None:
+        """Hand the body to `consume` as it arrives, until it ends or `consume` has a value to return."""
         self._consume = consume
         self.resume()
         data, self._unread = self._unread, b""
@@ -74,6 +76,7 @@ class Reply:
             self.deliver(data)
         while not self._has_ended():
             await self._wait()
+        return cast("T | None", self._consumed)
 
     def pause(self) -> None:
         if self._connection:
@@ -85,7 +88,7 @@ class Reply:
             self._connection.transport.resume_reading()
 
     def close(self) -> None:
-        self._consume = None
+        self._consume = self._consumed = None
         if self._connection:
             self._connection.let_go(finished=self._ended and not self._error)
 
@@ -93,7 +96,8 @@ class Reply:
         self.heard_at = self._loop.time()
         if self._consume:
             try:
-                if self._consume(data):
+                if consumed := self._consume(data):
+                    self._consumed = consumed
                     self._error = None  # a connection that broke after the last event has lost nothing
                     self.end()
             except Exception as error:

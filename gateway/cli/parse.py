@@ -11,7 +11,7 @@ from gateway.cli.offline import Offline
 from gateway.cli.options import MODEL_SETTINGS, with_settings
 from gateway.config import Settings
 from gateway.errors import ApiError, bad_request
-from gateway.turn import BackendHints, Turn
+from gateway.turn import Ask, BackendHints, Turn, TurnSetup
 
 _PLACEHOLDER = [{"role": "user", "content": ""}]
 _SETTINGS = tuple(field for field in MODEL_SETTINGS if field not in ("return_token_ids", "stream_arguments"))
@@ -74,12 +74,11 @@ def _completion(line: bytes, offline: Offline) -> bytes:
         body | {"messages": body.get("messages") or _PLACEHOLDER, "stream": False, "n": 1}
     )
     profile, policies = offline.model(request.model, "chat")
-    turn = Turn(request, profile, policies, encoder, sys.maxsize, may_retry=False)
-    ask = turn.next_ask()
-    assert ask is not None
-    opening = profile.openings.find(ask.conversation) if profile.openings else None
-    turn.begin(ask, turn.prepare(ask, BackendHints(opening)))
-    turn.end(jsontext.dumps({"choices": [{"message": {"content": output}, "finish_reason": finish_reason}]}))
-    if turn.error:
-        raise turn.error
-    return turn.close()
+    turn = Turn(TurnSetup(request, profile, policies, may_ask_again=False), encoder)
+    reply = jsontext.dumps({"choices": [{"message": {"content": output}, "finish_reason": finish_reason}]})
+    while isinstance(step := turn.next(), Ask):
+        opening = profile.openings.find(step.conversation) if profile.openings else None
+        ended = turn.exchange(turn.prepare(step, BackendHints(opening))).end(reply)
+        if ended.error:
+            raise ended.error
+    return step.data

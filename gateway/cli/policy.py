@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from gateway import jsontext
+from gateway.choice import trial
 from gateway.errors import ApiError, SetupError
-from gateway.guard.rules import trial
 from gateway.guard.rules.document import Document
 from gateway.guard.rules.policy import Policy
 from gateway.jsontext import Json
@@ -101,15 +101,14 @@ def _replay(policy: Policy, file: Path) -> Json:
 
 def _describe(outcome: trial.Outcome, rule: str) -> Json:
     decisions = [decision for decision in outcome.decisions if decision.rule == rule]
-    delivered = set(outcome.verdict.delivered)
     return {
         "action": decisions[0].action,
         "tools": [decision.tool for decision in decisions if decision.tool],
         "failed": any(decision.failed for decision in decisions),
         "content": outcome.content,
         "calls": [
-            {"name": call.name, "args": call.arguments, "delivered": index in delivered}
-            for index, call in enumerate(outcome.calls)
+            {"name": call.name, "args": call.arguments, "delivered": call.outcome == "delivered"}
+            for call in outcome.calls
         ],
     }
 

@@ -14,7 +14,8 @@ from gateway.profile import Profile
 from gateway.prompt.clean import Conversation, clean
 from gateway.prompt.template import TemplateError
 from gateway.request import ChatRequest
-from gateway.turn.prepare import Ask, encode_prompt, fitted
+from gateway.turn import Ask
+from gateway.turn.prepare import encode_prompt, fit_to_template
 
 _SETTINGS = (
     *("tokenizer", "chat_template", "default_chat_template_kwargs", "inline_reasoning"),
@@ -71,7 +72,7 @@ def _from_text(
 ) -> tuple[str, Counter[str]]:
     if profile.template is None:
         raise SetupError("The tokenizer has no chat template: give --chat-template.")
-    conversation = fitted(conversation, profile)
+    conversation = fit_to_template(conversation, profile)
     try:
         text = profile.template.render(
             conversation,

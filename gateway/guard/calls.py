@@ -1,114 +1,86 @@
-"""Calls that a backend has parsed itself, turned into the events that our own parser gives."""
+"""The way of one attempt's calls to the client: each is held until the attempt ends and policy has spoken."""
 
 from dataclasses import dataclass, field
 
 from gateway import jsontext
-from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Parsed
+from gateway.errors import ApiError
+from gateway.events import Call, CallArguments, CallBroken, CallEnd, CallStart, Released
+from gateway.guard.call_ids import CallIds
+from gateway.guard.fragments import LiveArguments
+from gateway.guard.rules.judge import Proposed, Verdict
 from gateway.jsontext import Json
-from gateway.parsing.builder import BrokenCallError
-from gateway.parsing.grammars.json_calls import as_arguments
-from gateway.toolset import Toolset
-
-_OWN_FIELDS = frozenset({"index", "id", "type", "function"})
+from gateway.parsing.reading import Expectation
 
 
 @dataclass(slots=True)
-class _Call:
-    id: str | None = None
-    name: str = ""
-    fragments: list[str] = field(default_factory=list)
+class WrittenCall:
+    """A call that the model began, and what became of it."""
+
+    name: str | None
+    arguments: Json | None = None  # None unless it is whole and wanted
+    outcome: str | None = None  # None until it is decided
+    id: str | None = None  # as written
     extra: Json = field(default_factory=dict)
-    reported: int | None = None  # how many fragments have gone out; None before the start has
-
-    def arguments(self) -> Json | None:
-        text = "".join(self.fragments).strip()
-        try:
-            return as_arguments(jsontext.loads(text) if text else None)
-        except (ValueError, BrokenCallError):
-            return None
 
 
-class BackendCalls:
-    """With `live`, one call at a time is reported while it is written."""
+class CallGate:
+    def __init__(self, expected: Expectation, ids: CallIds, *, only_first: bool) -> None:
+        self.calls: list[WrittenCall] = []
+        self._expected = expected
+        self._ids = ids
+        self._only_first = only_first
+        self._start: CallStart | None = None
+        self._live: LiveArguments | None = None  # under --stream-arguments, the call that is being sent
+        self._has_sent = False
 
-    def __init__(self, tools: Toolset, *, live: bool) -> None:
-        self._tools = tools
-        self._live = live
-        self._calls: list[_Call] = []
-        self._by_key: dict[int | str | None, _Call] = {}  # by index, by id, and the latest under None
-        self._ended = 0
-        self._seen_when_checked = 0
-
-    def add(self, deltas: list[Json]) -> list[Parsed]:
-        for delta in deltas:
-            self._merge(delta)
-        if not self._live:
-            return []
-        events: list[Parsed] = []
-        # A backend may interleave calls, so the next one's start ends this one only if it is whole.
-        if len(self._calls) > self._seen_when_checked:
-            self._seen_when_checked = len(self._calls)
-            while self._ended < len(self._calls) - 1 and self._is_whole(self._calls[self._ended]):
-                events += self._end(cut=False)
-        current = self._calls[self._ended]
-        return events + self._report(current) if current.name and current.fragments else events
-
-    def finish(self, *, cut: bool) -> list[Parsed]:
-        """A backend closes the JSON of a cut call, so after a cut its last call is never trusted."""
-        events: list[Parsed] = []
-        while self._ended < len(self._calls):
-            events += self._end(cut=cut and self._ended == len(self._calls) - 1)
-        return events
-
-    def raw_text(self, *, cut: bool) -> str:
-        """What there is of the malformed calls. A cut one was rewritten by the backend, and is left out."""
-        calls = self._calls[:-1] if cut else self._calls
-        broken = [call for call in calls if not call.name or call.arguments() is None]
-        return "\n".join(f"{call.name}({''.join(call.fragments)})" for call in broken)
-
-    def _merge(self, delta: Json) -> None:
-        function, call_id = delta.get("function") or {}, delta.get("id")
-        name, arguments = function.get("name") or "", function.get("arguments")
-        index = delta.get("index")
-        call = self._by_key.get(call_id if index is None and call_id in self._by_key else index)
-        if call is None or (name and call.name and self._is_another(call, call_id, name, arguments)):
-            call = self._by_key[index] = self._by_key[None] = _Call()
-            self._calls.append(call)
-        if call_id and not call.id:
-            call.id, self._by_key[call_id] = call_id, call
-        if name != call.name:
-            call.name += name
-        if arguments not in (None, ""):
-            call.fragments.append(
-                arguments if isinstance(arguments, str) else jsontext.dumps_arguments(arguments)
-            )
-        call.extra |= {
-            key: value for key, value in delta.items() if key not in _OWN_FIELDS and value is not None
-        }
-
-    def _is_another(self, call: _Call, call_id: str | None, name: str, arguments: object) -> bool:
-        """Some servers give every call the same index, or none, and no id. Others repeat or split a name."""
-        if call_id and call.id:
-            return call_id != call.id
-        if name != call.name:
-            return bool(call.fragments) or (name in self._tools and call.name in self._tools)
-        begins = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.startswith("{"))
-        return begins and not call.id and len(call.fragments) == 1 and self._is_whole(call)
-
-    def _is_whole(self, call: _Call) -> bool:
-        return bool(call.fragments) and call.arguments() is not None
-
-    def _report(self, call: _Call) -> list[Parsed]:
-        events: list[Parsed] = [CallStart(call.name, call.id)] if call.reported is None else []
+    def take(self, event: CallStart | CallArguments | CallEnd | CallBroken, out: list[Released]) -> None:
+        """Note a call's event. Only under `--stream-arguments` does anything go to `out`."""
+        if isinstance(event, CallArguments):
+            if self._live and (text := self._live.feed(event.text)):
+                out.append(CallArguments(text))
+            return
         if self._live:
-            events += [CallArguments(text) for text in call.fragments[call.reported :]]
-        call.reported = len(call.fragments)
-        return events
+            out.append(self._end_live_call(self._live, event))
+            self._live = None
+        if isinstance(event, CallStart):
+            self._begin(event, out)
+        elif isinstance(event, CallBroken):
+            self.calls.append(WrittenCall(event.name, outcome=event.reason))
+        elif self._expected.tools and self._start:
+            name = jsontext.well_formed(self._start.name)
+            self.calls.append(WrittenCall(name, event.arguments, id=self._start.id, extra=event.extra))
+        else:
+            self.calls.append(WrittenCall(None, outcome="unwanted"))
 
-    def _end(self, *, cut: bool) -> list[Parsed]:
-        call = self._calls[self._ended]
-        self._ended += 1
-        arguments = call.arguments()
-        if cut or arguments is None or not call.name:
-            return [CallBroken(call.name or None, "cut" if cut else "malformed")]
-        return [*self._report(call), CallEnd(self._tools.typed(call.name, arguments), call.extra)]
+    def proposed(self) -> list[Proposed]:
+        """List the calls for policy. It sees broken ones too, if they have a name."""
+        return [Proposed(call.name, call.arguments) for call in self.calls if call.name]
+
+    def settle(self, verdict: Verdict, *, otherwise: str) -> None:
+        """Give each whole call its outcome."""
+        outcomes = dict.fromkeys(verdict.delivered, "delivered") | dict.fromkeys(verdict.denied, "denied")
+        for index, call in enumerate(call for call in self.calls if call.name):
+            call.outcome = call.outcome or outcomes.get(index, otherwise)
+
+    def release(self, indexes: list[int]) -> list[Call]:
+        """Write out some proposed calls, from the values that policy judged: a client can read no others."""
+        named = [(call.name, call) for call in self.calls if call.name]
+        return [
+            Call(self._ids.assign(name, call.id), name, jsontext.dumps_arguments(call.arguments), call.extra)
+            for name, call in (named[index] for index in indexes)
+        ]
+
+    def _begin(self, start: CallStart, out: list[Released]) -> None:
+        self._start = start
+        tools = self._expected.tools
+        if self._expected.fragments and tools and not (self._only_first and self._has_sent):
+            self._live = LiveArguments(tools.schema(start.name))
+            self._has_sent = True
+            out.append(CallStart(start.name, self._ids.assign(start.name, start.id)))
+
+    def _end_live_call(self, live: LiveArguments, event: CallStart | CallEnd | CallBroken) -> CallArguments:
+        if isinstance(event, CallEnd) and (rest := live.finish(event.arguments)) is not None:
+            return CallArguments(rest)
+        outcome = event.reason if isinstance(event, CallBroken) else "malformed"
+        self.calls.append(WrittenCall(None, outcome=outcome))
+        raise ApiError(502, "A tool call broke off after its start had been sent.", code="broken_call")

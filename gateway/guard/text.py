@@ -1,7 +1,8 @@
 """The way of one choice's reasoning and content to the client: what waits, and what is masked."""
 
 from gateway.events import Content, Reasoning, Released
-from gateway.guard.rules.judge import Decision, Judge
+from gateway.guard.rules.judge import Judge
+from gateway.guard.rules.policy import Decision
 from gateway.parsing.reading import TextKind
 
 
@@ -28,14 +29,16 @@ class TextGate:
             return list(dict.fromkeys(self._reasoning_mask.decisions + self._content_mask.decisions))
         return []
 
-    def passes_unchanged(self, *, reasoning_too: bool) -> tuple[TextKind, ...]:
-        """The kinds of text that from now on need not come through here."""
+    def passes_unchanged(self) -> tuple[TextKind, ...]:
+        """List the kinds of text that from now on need not come through here."""
         if self._content_mask:
             return ()
-        kinds: tuple[TextKind, ...] = (Content,) if self.had_content and not self._holds_content else ()
-        return (
-            (*kinds, Reasoning) if reasoning_too and self._include_reasoning and self.had_reasoning else kinds
-        )
+        kinds: tuple[TextKind, ...] = ()
+        if self.had_content and not self._holds_content:
+            kinds += (Content,)
+        if self.had_reasoning and self._include_reasoning:
+            kinds += (Reasoning,)
+        return kinds
 
     def reasoning(self, event: Reasoning, out: list[Released]) -> None:
         self.had_reasoning = True

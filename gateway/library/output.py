@@ -1,7 +1,9 @@
 """One choice under the server's own reply rules, with no policy."""
 
+from gateway.choice.choice import Choice
 from gateway.errors import ApiError
-from gateway.guard.choice import Choice, ReplyRules
+from gateway.events import Content, Reasoning, Released
+from gateway.guard.reply_rules import ReplyRules
 from gateway.guard.rules.judge import Judge
 from gateway.jsontext import Json
 from gateway.parsing.engine import Syntax
@@ -19,15 +21,19 @@ def read_request(request: Request) -> ChatRequest:
         raise ValueError(error.message) from None
 
 
-class Output(Choice):
-    def __init__(self, syntax: Syntax, expected: Expectation, request: ChatRequest) -> None:
-        rules = ReplyRules.of(request)
-        past = [message.get("tool_calls") for message in request.messages if isinstance(message, dict)]
-        rules.earlier_calls = sum(len(calls) for calls in past if isinstance(calls, list))
-        super().__init__(syntax, expected, rules, Judge((), Conversation([]), expected.tools, ""))
-        self.reasoning: list[str] = []  # all of it, even where the request leaves it out
-        self.on_reasoning = self.reasoning.append
+class _Thoughts(list[str]):
+    def watch(self, event: Reasoning | Content) -> None:
+        if isinstance(event, Reasoning):
+            self.append(event.text)
 
-    @property
-    def reasoning_ended(self) -> bool:
-        return self._parser is not None and self._parser.reasoning_ended
+
+class Output:
+    def __init__(self, syntax: Syntax, expected: Expectation, request: ChatRequest) -> None:
+        judge = Judge((), Conversation([]), expected.tools, "")
+        choice = Choice(syntax, ReplyRules.of(request, syntax), judge, wants_calls=True)
+        self.reasoning = _Thoughts()  # all of it, even where the request leaves it out
+        self.attempt = choice.attempt(expected, [self.reasoning])
+        self.feed = self.attempt.feed
+
+    def finish(self, reason: str) -> list[Released]:
+        return self.attempt.finish(reason).events

@@ -93,7 +93,7 @@ class Parser:
 
     def has_engine_confirmed_reasoning_end(self) -> bool:
         """Whether the text read so far has ended its reasoning, by a closer or a call."""
-        return self._latest is not None and self._latest.reasoning_ended
+        return self._latest is not None and self._latest.attempt.reasoning_ended
 
     def get_streaming_fallback_content(self, text: str, request: Request) -> str | None:
         """The reasoning of a whole text, if the format puts it in place of empty content."""

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
-from gateway.guard import choice
+from gateway.guard import reply_rules
 from gateway.jsontext import Json
 from gateway.library.lookup import build_parser
 from gateway.library.messages import Delta, ParsedMessage, delta_of
@@ -38,7 +38,7 @@ def tool_call_finish_reason(
     if choice_finish_reason is None:
         return None
     named = bool(tool_choice_function_name)
-    return choice.finish_reason(choice_finish_reason, calls_delivered=tools_called, tool_named=named)
+    return reply_rules.finish_reason(choice_finish_reason, calls_delivered=tools_called, tool_named=named)
 
 
 class StreamingParser:
@@ -65,7 +65,7 @@ class StreamingParser:
         if index not in self._replies:
             self._replies[index] = self._parser.begin_output(request)
         reply = self._replies[index]
-        if reply.finish_reason is not None:
+        if reply.attempt.result().finish_reason is not None:
             if delta_text:
                 raise ValueError(f"Choice {index} has already finished.")
             return None
@@ -78,7 +78,8 @@ class StreamingParser:
         """The reason to report once the choice's last piece has been given. None for None."""
         if upstream_finish_reason is None:
             return None
-        called = index in self._replies and "delivered" in self._replies[index].outcomes
+        calls = self._replies[index].attempt.result().calls if index in self._replies else ()
+        called = any(call.outcome == "delivered" for call in calls)
         return tool_call_finish_reason(upstream_finish_reason, called, read_request(request).named_tool)
 
     def reasoning_tokens(self, index: int) -> int:

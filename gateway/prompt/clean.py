@@ -13,6 +13,7 @@ import orjson
 
 from gateway import jsontext
 from gateway.errors import bad_request
+from gateway.fastpaths import FAST
 from gateway.jsontext import Json
 from gateway.request import ChatRequest
 
@@ -113,7 +114,12 @@ class _History:
         self._unanswered: dict[str, None] = {}
 
     def clean(self, messages: list[Any]) -> list[Json]:
-        """The two shapes that fill an agent's history take a shortcut."""
+        if FAST.clean_history:
+            return self._clean_with_shortcuts(messages)
+        return [self._message(message, position) for position, message in enumerate(messages)]
+
+    def _clean_with_shortcuts(self, messages: list[Any]) -> list[Json]:
+        """Do the same, but pass the two shapes that fill an agent's history with a few checks."""
         cleaned, null_contents = messages.copy(), 0
         for position, message in enumerate(messages):
             try:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
@@ -29,6 +30,16 @@ def past_calls(conversation: Conversation) -> list[PastCall]:
         elif message["role"] == "tool" and (unanswered := waiting.get(message["tool_call_id"])):
             unanswered.pop(0).result = text_of(message)
     return calls
+
+
+def count_calls(messages: list[Any]) -> int:
+    """Count the calls alone. The messages need not be clean, since the library takes any."""
+    count = 0
+    for message in messages:
+        if isinstance(message, dict):
+            calls = message.get("tool_calls")
+            count += len(calls) if calls and isinstance(calls, list) else bool(message.get("function_call"))
+    return count
 
 
 def text_of(message: Json) -> str:

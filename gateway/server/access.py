@@ -15,11 +15,11 @@ class Access:
         self._digests = [_digest(key) for key in keys]
         self._origins = frozenset(origin.rstrip("/") for origin in origins)
 
-    def check_key(self, request: web.BaseRequest) -> None:
+    def check_key(self, key: str) -> None:
         if not self._digests:
             return
         # Digests have one length, and every key is compared, so the time says nothing of any of them.
-        offered = _digest(key_of(request))
+        offered = _digest(key)
         if not sum(hmac.compare_digest(offered, digest) for digest in self._digests):
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
             raise ApiError(401, message, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
@@ -41,11 +41,6 @@ class Access:
         headers["Access-Control-Allow-Methods"] = "GET, POST"
         headers["Access-Control-Max-Age"] = "600"
         return True
-
-
-def key_of(request: web.BaseRequest) -> str:
-    scheme, _, key = request.headers.get("authorization", "").partition(" ")
-    return key.strip() if scheme.lower() == "bearer" else ""
 
 
 def _digest(key: str) -> bytes:

@@ -20,7 +20,8 @@ from gateway.server.catalog import Catalog
 from gateway.server.listener import Listener
 from gateway.server.policies import Policies
 from gateway.server.routes import APIS, Routes
-from gateway.server.turns import Services
+from gateway.server.services import Services
+from gateway.sinks import SINKS
 from gateway.telemetry.logs import configure_logging, log
 from gateway.telemetry.metrics import Metrics
 
@@ -89,7 +90,8 @@ async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener
         metrics.in_flight.set_function(lambda: len(admission))
         catalog = Catalog(settings, client, metrics, APIS)
         access = Access(settings.api_key, settings.allow_origin)
-        services = Services(settings, client, metrics, catalog, policies, access, admission)
+        sinks = [sink for make in SINKS if (sink := make(settings, metrics))]
+        services = Services(settings, client, metrics, catalog, policies, access, admission, sinks)
 
         routes, host, timeout = Routes(services), settings.host, settings.client_timeout
         if settings.metrics_port:

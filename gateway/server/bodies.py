@@ -3,6 +3,7 @@
 import asyncio
 import json
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from multidict import CIMultiDict
 from gateway import jsontext
 from gateway.config import Settings
 from gateway.errors import ApiError, bad_request
+from gateway.jsontext import Json
 from gateway.server.stream import SmallReply, open_response
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -106,9 +108,11 @@ def json_response(status: int, body: bytes, headers: CIMultiDict[str]) -> web.Re
     return web.Response(status=status, body=body, headers=headers)
 
 
-def error_response(error: ApiError, headers: CIMultiDict[str]) -> web.Response:
+def error_response(
+    error: ApiError, headers: CIMultiDict[str], body_of: Callable[[ApiError], Json] = ApiError.body
+) -> web.Response:
     headers.update(error.headers)
-    response = json_response(error.status, jsontext.dumps(error.body()), headers)
+    response = json_response(error.status, jsontext.dumps(body_of(error)), headers)
     if error.status in (408, 413):
         response.force_close()
     return response

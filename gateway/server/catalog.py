@@ -16,10 +16,10 @@ from gateway.jsontext import Json
 from gateway.loaders.model import load_model_files
 from gateway.profile import Profile, check_parsers, resolve_profile
 from gateway.server.headers import bearer
-from gateway.server.model import Model
+from gateway.server.model import LiveModel
+from gateway.sinks.result import OTHER_MODEL
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.report import OTHER_MODEL
 
 _PROBE_SECONDS = 5
 _MAX_LISTED_MODELS = 256  # each is a metric label
@@ -38,7 +38,7 @@ class Catalog:
         self._files = cache(load_model_files)
         self._dialect: Dialect | None = None
         self._listed: dict[str, Json] = {}
-        self._models: dict[str | None, Model] = {}
+        self._models: dict[str | None, LiveModel] = {}
         self._resolving = asyncio.Lock()
         self._probe: asyncio.Task[ApiError | None] | None = None
         self._problem: str | None = "not probed yet"
@@ -53,7 +53,7 @@ class Catalog:
             return next(iter(self._listed), None)
         return name if name in self._settings.models or name in self._listed else None
 
-    async def model(self, name: str | None) -> Model:
+    async def model(self, name: str | None) -> LiveModel:
         if self._dialect is None and (error := await self.check()) and self._dialect is None:
             raise error
         key = self.key_of(name)
@@ -135,7 +135,7 @@ class Catalog:
             self._models.clear()
         self._dialect, self._listed = dialect, listed
 
-    async def _resolve(self, key: str | None) -> Model:
+    async def _resolve(self, key: str | None) -> LiveModel:
         async with self._resolving:
             if key in self._models:
                 return self._models[key]
@@ -144,7 +144,7 @@ class Catalog:
                 profile = await asyncio.to_thread(self._profile, key, dialect)
             except SetupError as error:
                 raise ApiError(503, f"Model {key or '(any)'}: {error}", code="backend_not_ready") from None
-            model = Model(key or OTHER_MODEL, profile)
+            model = LiveModel(key or OTHER_MODEL, profile)
             if dialect is self._dialect:
                 self._models[key] = model
         self._metrics.start_model(model.label, self._apis)
@@ -196,7 +196,7 @@ def _identity(listed: dict[str, Json]) -> list[tuple[object, ...]]:
     return [(name, entry.get("root"), entry.get("max_model_len")) for name, entry in listed.items()]
 
 
-def _log_profile(model: Model) -> None:
+def _log_profile(model: LiveModel) -> None:
     profile = model.profile
     log.info(
         "model",

@@ -1,22 +1,20 @@
 """Drives one turn: sockets, timers and back-pressure, and nothing else."""
 
 import asyncio
-import time
 
 from aiohttp import web
 from multidict import CIMultiDict
 
 from gateway.api.wire import Encoder
 from gateway.backends.faults import read_error
-from gateway.backends.http import Headers, HttpClient, Reply
-from gateway.config import Settings
+from gateway.backends.http import Reply
 from gateway.errors import ApiError
 from gateway.server.bodies import send_whole
 from gateway.server.headers import add_from_backend
-from gateway.server.model import Model
+from gateway.server.model import LiveModel
+from gateway.server.services import Services
 from gateway.server.stream import ClientStream
-from gateway.telemetry.report import Record
-from gateway.turn import Ask, BackendCall, Turn
+from gateway.turn import Ask, Done, Ended, Exchange, Turn, TurnResult
 
 _JSON_BODY = (b"content-type", b"application/json")
 
@@ -24,111 +22,102 @@ _JSON_BODY = (b"content-type", b"application/json")
 class Driver:
     def __init__(
         self,
+        services: Services,
+        request: web.BaseRequest,
+        headers: CIMultiDict[str],
+        model: LiveModel,
         turn: Turn,
-        model: Model,
-        client: HttpClient,
-        settings: Settings,
-        record: Record,
-        backend_headers: Headers,
-        reply_headers: CIMultiDict[str],
+        encoder: Encoder,
     ) -> None:
-        self.stream: ClientStream | None = None
-        self._turn = turn
+        self.turn = turn
+        self._services = services
+        self._request = request
+        self._headers = headers  # of the client's reply
         self._model = model
-        self._client = client
-        self._settings = settings
-        self._record = record
-        self._backend_headers = [header for header in backend_headers if header[0] != b"content-type"]
-        self._backend_headers.append(_JSON_BODY)
-        self._reply_headers = reply_headers
+        self._encoder = encoder
+        self._done: Done | None = None
+        self._stream: ClientStream | None = None
+        if turn.setup.request.stream:
+            self._stream = ClientStream(request, headers, services.settings, encoder.keepalive)
+        given = services.backend_headers(request, headers["x-request-id"])
+        self._backend_headers = [header for header in given if header[0] != b"content-type"] + [_JSON_BODY]
 
-    async def whole(self, request: web.BaseRequest) -> web.StreamResponse:
-        await self._converse()
-        return await send_whole(request, self._turn.close(), self._reply_headers)
+    async def run(self) -> web.StreamResponse:
+        if self._stream is None:
+            return await send_whole(self._request, await self._converse(), self._headers)
+        return await self._stream.finish(await self._stream.keep_alive_during(self._converse()))
 
-    async def streamed(self, request: web.BaseRequest, encoder: Encoder) -> web.StreamResponse:
-        self.stream = stream = ClientStream(request, self._reply_headers, self._settings, encoder.keepalive)
-        work = asyncio.create_task(self._converse())
-        try:
-            await stream.attend(work)
-        finally:
-            if stream.source:
-                stream.source.close()  # now, so that nothing can follow an error event
-            if not work.cancel() and not work.cancelled():
-                work.exception()
-        return await stream.finish(self._turn.close())
+    async def fail_stream(self, error: ApiError) -> web.StreamResponse | None:
+        """End the client's stream with an error. None if no stream has begun."""
+        if self._stream and self._stream.has_begun:
+            return await self._stream.finish(self._encoder.fail(error))
+        return None
 
-    async def _converse(self) -> None:
-        turn = self._turn
-        while ask := turn.next_ask():
-            reply = await self._ask_backend(ask)
+    def result(self) -> TurnResult:
+        return self._done.result if self._done else self.turn.result()
+
+    async def _converse(self) -> bytes:
+        """Answer the turn's asks. Returns the reply's last bytes."""
+        while isinstance(step := self.turn.next(), Ask):
+            reply, exchange = await self._send(step)
             try:
-                await self._listen(reply)
+                ended = await self._listen(reply, exchange)
             finally:
                 reply.close()
-            if turn.error:
-                raise turn.error
-        self._model.learn_from(turn)
+            if ended.data and self._stream:
+                self._stream.send(ended.data)
+            if ended.error:
+                raise ended.error
+        self._done = step
+        self._model.learn_from(step.result)
+        return step.data
 
-    async def _ask_backend(self, ask: Ask) -> Reply:
-        """Returns a 200, with the turn ready to read it."""
-        turn, model, record = self._turn, self._model, self._record
-        reusable = model.profile.dialect.reusable_after_stream or not turn.request.stream
+    async def _send(self, ask: Ask) -> tuple[Reply, Exchange]:
+        """Get a 200 from the backend. A refusal that the model learns from leads to one more request."""
+        turn = self.turn
+        reusable = self._model.profile.dialect.reusable_after_stream or not self._stream
         while True:
-            hints = await model.hints(ask.conversation, chat_route=not turn.token_mode)
-            call = (
-                await asyncio.to_thread(turn.prepare, ask, hints)
-                if turn.token_mode
-                else turn.prepare(ask, hints)
+            hints = await self._model.hints(ask.conversation, chat_route=not turn.token_mode)
+            if turn.token_mode:
+                request = await asyncio.to_thread(turn.prepare, ask, hints)
+            else:
+                request = turn.prepare(ask, hints)
+            if ask.opens_turn and request.notes.prefix:
+                self._headers["x-turngate-prefix"] = request.notes.prefix
+            if self._stream:
+                self._stream.follow(None)
+            reply = await self._services.client.send(
+                "POST", request.path, self._backend_headers, request.body, reusable=reusable
             )
-            if not record.attempts:
-                self._note(call)
-            if self.stream:
-                self.stream.source, self.stream.asked_at = None, asyncio.get_running_loop().time()
-            turn.begin(ask, call)
-            reply = await self._client.send(
-                "POST", call.path, self._backend_headers, call.body, reusable=reusable
-            )
-            call.body = b""  # a stream may outlive its request by minutes
             if reply.status == 200:
-                break
+                if ask.opens_turn:
+                    add_from_backend(reply.headers, self._headers)
+                return reply, turn.exchange(request)
             error = await self._read_refusal(reply)
-            if hints.parserless or not model.learn_from_refusal(error):
-                record.backend_refused = True
-                add_from_backend(reply.headers, self._reply_headers)
+            if hints.parserless or not self._model.learn_from_refusal(error):
+                add_from_backend(reply.headers, self._headers)
                 raise error
-        if not record.attempts:
-            add_from_backend(reply.headers, self._reply_headers)
-        record.attempts += 1
-        return reply
-
-    def _note(self, call: BackendCall) -> None:
-        self._record.constraint, self._record.prefix = call.constraint, call.prefix
-        if call.prefix:
-            self._reply_headers["x-turngate-prefix"] = call.prefix
 
     async def _read_refusal(self, reply: Reply) -> ApiError:
         try:
-            return read_error(reply.status, await reply.read(self._settings.max_held_bytes))
+            return read_error(reply.status, await reply.read(self._services.settings.max_held_bytes))
         finally:
             reply.close()
 
-    async def _listen(self, reply: Reply) -> None:
-        if self.stream:
-            self.stream.source = reply
-        if (reply.header(b"content-type") or b"").lower().startswith(b"text/event-stream"):
-            await reply.pump(self._on_data)
-            last = self._turn.end()
-        else:
-            last = self._turn.end(await reply.read(self._settings.max_held_bytes))
-        if last and self.stream:
-            self.stream.send(last)
+    async def _listen(self, reply: Reply, exchange: Exchange) -> Ended:
+        stream = self._stream
+        if stream:
+            stream.follow(reply)
+        if not (reply.header(b"content-type") or b"").lower().startswith(b"text/event-stream"):
+            return exchange.end(await reply.read(self._services.settings.max_held_bytes))
 
-    def _on_data(self, data: bytes) -> bool:
-        """Runs in the backend connection's callback, once for every read."""
-        turn = self._turn
-        if (out := turn.feed(data)) and self.stream:
-            self.stream.send(out)
-        if self._record.first_output is None and turn.has_output:
-            self._record.first_output = time.perf_counter()
-        return turn.has_heard_all
+        def on_read(data: bytes) -> Ended | None:
+            """Runs in the backend connection's callback."""
+            fed = exchange.feed(data)
+            if isinstance(fed, Ended):
+                return fed
+            if fed and stream:
+                stream.send(fed)
+            return None
+
+        return await reply.pump(on_read) or exchange.end()

@@ -13,7 +13,9 @@ from typing import cast
 
 from aiohttp import web
 
-from gateway.errors import SetupError
+from gateway.errors import ApiError, SetupError
+from gateway.fastpaths import FAST
+from gateway.server.shared_task import LoopWithoutTasks
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -37,19 +39,15 @@ def reset(transport: asyncio.Transport) -> None:
     transport.abort()
 
 
-class _LoopWithoutTasks:
-    """aiohttp gives each request a task, to keep context variables apart, and turngate has none. Before
-    Python 3.12 that task costs a tenth of a small request. Given this, the connection awaits the handler."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self.create_future, self.time = loop.create_future, loop.time
-
-    def create_task(self, handling: Awaitable[object]) -> Awaitable[object]:
-        return handling
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._loop, name)
+def as_api_error(error: BaseException) -> ApiError:
+    """Say what an exception that ended a handler means."""
+    if isinstance(error, ApiError):
+        return error
+    if error.args == (CLIENT_STALLED,):
+        return ApiError(499, "The client stopped reading.", code=CLIENT_STALLED)
+    if isinstance(error, asyncio.CancelledError | ConnectionError):
+        return ApiError(499, "The client left.", code="client_left")
+    return ApiError(500, "turngate failed on this request. Its log has the place.", code="internal_error")
 
 
 class _Connection(web.RequestHandler):
@@ -73,8 +71,8 @@ class _Connection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        if sys.version_info < (3, 12):
-            self._loop = cast(asyncio.AbstractEventLoop, _LoopWithoutTasks(self._loop))
+        if sys.version_info < (3, 12) and FAST.shared_task:
+            self._loop = cast(asyncio.AbstractEventLoop, LoopWithoutTasks(self._loop))
         self.wire = cast(asyncio.Transport, transport)
         self._connections.add(self)
 

@@ -8,14 +8,14 @@ from gateway.errors import ApiError
 from gateway.profile import Profile
 from gateway.prompt.clean import Conversation
 from gateway.telemetry.logs import log
-from gateway.turn import BackendHints, Turn
+from gateway.turn import BackendHints, TurnResult
 
 # A backend may come back from a restart with a parser, and would then delete the markup.
 _PARSERLESS_SECONDS = 60
 
 
 @dataclass
-class Model:
+class LiveModel:
     label: str
     profile: Profile
     _parserless_until: float = 0
@@ -34,7 +34,7 @@ class Model:
         return BackendHints(opening, self._parserless_until > time.monotonic(), self._splits_reasoning)
 
     def learn_from_refusal(self, error: ApiError) -> bool:
-        """Returns whether to ask again."""
+        """Note a backend's lack of a parser. Returns whether to ask again."""
         if not self.profile.dialect.lacks_parser(error):
             return False
         self._parserless_until = time.monotonic() + _PARSERLESS_SECONDS
@@ -48,12 +48,17 @@ class Model:
             )
         return True
 
-    def learn_from(self, turn: Turn) -> None:
+    def learn_from(self, turn: TurnResult) -> None:
+        """Note what a finished turn has shown of the backend's own parsers."""
+        split_reasoning = parsed_calls = False
+        for exchange in turn.exchanges:
+            split_reasoning |= exchange.split_reasoning
+            parsed_calls |= exchange.parsed_calls
         # A backend with a reasoning parser sends no reasoning field after an empty thought, and the answer
         # would then pass for reasoning. A named parser is the operator's word that the output is raw.
-        if turn.backend_split_reasoning and self.profile.settings.reasoning_parser == "auto":
+        if split_reasoning and self.profile.settings.reasoning_parser == "auto":
             self._splits_reasoning = True
-        if (turn.backend_parsed_calls or turn.backend_split_reasoning) and self.profile.dialect.takes_tags:
+        if (parsed_calls or split_reasoning) and self.profile.dialect.takes_tags:
             self._log_once(
                 "info",
                 "backend_parses",

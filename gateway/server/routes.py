@@ -8,16 +8,19 @@ from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from gateway.api.formats import WIRE_FORMATS
+from gateway.api.wire import bearer_key
 from gateway.backends.http import Reply
 from gateway.errors import ApiError
 from gateway.server.bodies import error_response, json_response, read_body
 from gateway.server.headers import bearer, request_id_of, trace_id_of
+from gateway.server.listener import as_api_error
 from gateway.server.relay import relay
-from gateway.server.turns import Services, TurnHandler, as_api_error
+from gateway.server.services import Services
+from gateway.server.turns import TurnHandler
+from gateway.sinks.result import outcome_of
 from gateway.telemetry.logs import describe_exception, log
-from gateway.telemetry.report import outcome_of
 
-GUARDED = {path: (wire.name, wire.decode) for wire in WIRE_FORMATS for path in wire.paths}
+GUARDED = {path: wire for wire in WIRE_FORMATS for path in wire.paths}
 APIS = tuple(wire.name for wire in WIRE_FORMATS)
 RELAYED = ("/v1/models", "/v1/embeddings", "/tokenize", "/detokenize")
 _RELAYED_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")  # TRACE would echo the backend's key
@@ -41,8 +44,7 @@ class Routes:
         if services.access.add_cors(request, headers):
             return web.Response(status=204, headers=headers)
         if path in GUARDED and request.method == "POST":
-            api, decode = GUARDED[path]
-            return await TurnHandler(services, request, api, headers).serve(decode)
+            return await TurnHandler(services, request, GUARDED[path], headers).serve()
         if path in _OPEN and request.method in ("GET", "HEAD"):
             try:
                 return await self._open_route(request, path, headers)
@@ -89,7 +91,7 @@ class Routes:
         services, started, request_id = self._services, time.perf_counter(), headers["x-request-id"]
         error, status, details = None, 499, {}
         try:
-            services.access.check_key(request)
+            services.access.check_key(bearer_key(request.headers))
             target = self._target(request.method, path)
             with services.admission:
                 reply = await self._forward(request, target, request_id)
@@ -103,7 +105,7 @@ class Routes:
             details = describe_exception(cause) if error.status == 500 else {}
             response, status = error_response(error, headers), error.status
         finally:
-            services.metrics.tally[services.metrics.relayed, outcome_of(error)] += 1
+            services.metrics.add(1, services.metrics.relayed, outcome_of(error))
             # An unlisted path is the client's own text.
             route = path if path in self._relayed or path in GUARDED else None
             details["duration_ms"] = round((time.perf_counter() - started) * 1000, 1)

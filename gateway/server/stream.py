@@ -6,7 +6,7 @@ can only be awaited. This module and `listener` are the only ones that rely on h
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from email.utils import formatdate
 from functools import lru_cache
 
@@ -16,6 +16,7 @@ from multidict import CIMultiDict
 from gateway.backends.http import Reply
 from gateway.config import Settings
 from gateway.errors import ApiError
+from gateway.fastpaths import FAST
 
 _MAX_UNSENT_BYTES = 2**16  # the transport's own high-water mark
 _SMALL_REPLY = (
@@ -49,7 +50,8 @@ class SmallReply(web.StreamResponse):
 
     @staticmethod
     def suits(request: web.BaseRequest, headers: CIMultiDict[str]) -> bool:
-        return request.version == HttpVersion11 and request.keep_alive and "Connection" not in headers
+        stays_open = request.keep_alive and "Connection" not in headers
+        return FAST.small_replies and stays_open and request.version == HttpVersion11
 
     @property
     def keep_alive(self) -> bool:
@@ -81,8 +83,8 @@ class ClientStream:
         settings: Settings,
         keepalive: Callable[[], bytes],
     ) -> None:
-        self.response: web.StreamResponse | None = None  # once the head has gone out
-        self.source: Reply | None = None  # the backend's reply, which is paused while the client is behind
+        self._response: web.StreamResponse | None = None  # once the head has gone out
+        self._source: Reply | None = None  # the backend's reply, which is paused while the client is behind
         self._request = request
         self._headers = headers
         self._settings = settings
@@ -93,11 +95,11 @@ class ClientStream:
         self._transport: asyncio.Transport | None = None
         self._chunked = True
         self._behind = False
-        self._wrote_at = self.asked_at = self._loop.time()
+        self._wrote_at = self._asked_at = self._loop.time()
 
     @property
     def has_begun(self) -> bool:
-        return self.response is not None or bool(self._early)
+        return self._response is not None or bool(self._early)
 
     def send(self, data: bytes) -> None:
         transport = self._transport
@@ -110,16 +112,32 @@ class ClientStream:
             if transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
                 self._behind = True
                 self._wake.set()
-                if self.source:
-                    self.source.pause()
+                if self._source:
+                    self._source.pause()
 
-    async def attend(self, work: asyncio.Task[None]) -> None:
-        """Does the waiting while `work` sends. Raises what it raises, and a 504 for a silent backend."""
+    def follow(self, source: Reply | None) -> None:
+        """Wait from now on for this reply of the backend; with None, for the head of one."""
+        self._source = source
+        self._asked_at = self._loop.time()
+
+    async def keep_alive_during(self, sending: Coroutine[None, None, bytes]) -> bytes:
+        """Run `sending`, and do all the waiting for it. Raises a 504 for a silent backend."""
+        work = asyncio.create_task(sending)
+        try:
+            await self._wait_for(work)
+            return work.result()
+        finally:
+            if self._source:
+                self._source.close()  # now, so that nothing can follow an error event
+            if not work.cancel() and not work.cancelled():
+                work.exception()
+
+    async def _wait_for(self, work: asyncio.Task[bytes]) -> None:
         work.add_done_callback(lambda _: self._wake.set())
         settings = self._settings
         while not work.done():
             self._wake.clear()
-            now, heard_at = self._loop.time(), self.source.heard_at if self.source else self.asked_at
+            now, heard_at = self._loop.time(), self._source.heard_at if self._source else self._asked_at
             if self._early:
                 await self._open()
             elif self._behind:
@@ -135,12 +153,11 @@ class ClientStream:
                     await self._wake.wait()
                 finally:
                     timer.cancel()
-        work.result()
 
     async def finish(self, last: bytes) -> web.StreamResponse:
-        self.source = None
+        self._source = None
         self.send(last)
-        response = self.response or await self._open()
+        response = self._response or await self._open()
         if self._behind:
             await self._catch_up()
         return response
@@ -150,7 +167,7 @@ class ClientStream:
         self._headers.update(
             {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         )
-        self.response = response = await open_response(self._request, 200, self._headers)
+        self._response = response = await open_response(self._request, 200, self._headers)
         self._chunked = response.headers.get("Transfer-Encoding") == "chunked"  # not for HTTP/1.0
         self._transport = self._request.transport
         if self._transport is None:
@@ -162,6 +179,6 @@ class ClientStream:
     async def _catch_up(self) -> None:
         await self._request.writer.drain()  # the listener drops a client that has stopped reading
         self._behind = False
-        self._wrote_at = self.asked_at = self._loop.time()
-        if self.source:
-            self.source.resume()
+        self._wrote_at = self._asked_at = self._loop.time()
+        if self._source:
+            self._source.resume()

@@ -1,148 +1,111 @@
-"""Serves one request on a guarded route, and reports it, however it ends."""
+"""Serves one request on a guarded route, and gives its result to the sinks, however it ends."""
 
 import asyncio
-from collections.abc import Callable
+import time
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import web
 from multidict import CIMultiDict
 
-from gateway.api.wire import Encoder
-from gateway.api.witness import Witnessed
-from gateway.backends.http import Headers, HttpClient
-from gateway.config import Settings
+from gateway.api.wire import WireFormat
 from gateway.errors import ApiError, bad_request
-from gateway.request import ChatRequest
-from gateway.server.access import Access, key_of
-from gateway.server.admission import Admission
 from gateway.server.bodies import error_response, read_json
-from gateway.server.catalog import Catalog
 from gateway.server.driver import Driver
-from gateway.server.headers import bearer, for_backend, trace_id_of
-from gateway.server.listener import CLIENT_STALLED
-from gateway.server.policies import Policies
+from gateway.server.headers import trace_id_of
+from gateway.server.listener import as_api_error
+from gateway.server.services import Services
+from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult
 from gateway.telemetry.logs import describe_exception
-from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.redaction import redacted
-from gateway.telemetry.report import Record, report
-from gateway.turn import Turn
-
-
-@dataclass(frozen=True)
-class Services:
-    """What all requests share."""
-
-    settings: Settings
-    client: HttpClient
-    metrics: Metrics
-    catalog: Catalog
-    policies: Policies
-    access: Access
-    admission: Admission
-
-    def backend_headers(self, request: web.BaseRequest, request_id: str) -> Headers:
-        # With keys of its own, or a backend of its own, turngate is the backend's only client.
-        replaces = self.settings.api_key or self.settings.model
-        return for_backend(request, request_id, bearer(self.settings.backend_api_key) if replaces else None)
-
-
-def as_api_error(error: BaseException) -> ApiError:
-    if isinstance(error, ApiError):
-        return error
-    if error.args == (CLIENT_STALLED,):
-        return ApiError(499, "The client stopped reading.", code=CLIENT_STALLED)
-    if isinstance(error, asyncio.CancelledError | ConnectionError):
-        return ApiError(499, "The client left.", code="client_left")
-    return ApiError(500, "turngate failed on this request. Its log has the place.", code="internal_error")
-
-
-def _drop_frames(error: BaseException | None) -> None:
-    """The turn keeps its error, whose frames keep the turn: the conversation would wait for the collector."""
-    while error:
-        error.__traceback__, error = None, error.__context__
+from gateway.turn import Turn, TurnSetup
 
 
 class TurnHandler:
     def __init__(
-        self, services: Services, request: web.BaseRequest, api: str, headers: CIMultiDict[str]
+        self, services: Services, request: web.BaseRequest, wire: WireFormat, headers: CIMultiDict[str]
     ) -> None:
         self._services = services
         self._request = request
+        self._wire = wire
         self._headers = headers
-        self._record = Record(headers["x-request-id"], api, trace_id_of(request))
-        self._encoder: Encoder | None = None
+        key = wire.key_of(request.headers)
+        request_id = headers["x-request-id"]
+        self._arrival = Arrival(request_id, trace_id_of(request), wire.name, key, time.perf_counter())
+        # Each is known once the request has got that far.
+        self._body: Any = None
+        self._model_name: str | None = None
+        self._model_label = OTHER_MODEL
         self._driver: Driver | None = None
 
-    async def serve(self, decode: Callable[..., tuple[ChatRequest, Encoder]]) -> web.StreamResponse:
-        services, record = self._services, self._record
+    async def serve(self) -> web.StreamResponse:
         try:
-            services.access.check_key(self._request)
-            with services.admission:
-                driver, encoder, streamed = await self._start(decode)
-                return await (
-                    driver.streamed(self._request, encoder) if streamed else driver.whole(self._request)
-                )
-        except asyncio.CancelledError as error:
-            record.error, record.status = as_api_error(error), 499
+            self._services.access.check_key(self._arrival.key)
+            with self._services.admission:
+                self._driver = await self._start()
+                response = await self._driver.run()
+        except asyncio.CancelledError as cause:
+            self._report(499, as_api_error(cause))
             raise
-        except Exception as error:
-            try:
-                return await self._fail(error)
-            finally:
-                _drop_frames(error)
-        finally:
-            if services.settings.log_bodies:
-                self._add_bodies()
-            report(record, services.metrics)
+        except Exception as cause:
+            return await self._fail(cause)
+        self._report(200)
+        return response
 
-    async def _start(
-        self, decode: Callable[..., tuple[ChatRequest, Encoder]]
-    ) -> tuple[Driver, Encoder, bool]:
-        services, settings, record = self._services, self._services.settings, self._record
+    async def _start(self) -> Driver:
+        services = self._services
+        settings = services.settings
         body = await read_json(self._request, settings)
-        if settings.log_bodies:
-            record.details["request_body"] = body
-        chat_request, encoder = decode(body, settings.max_held_bytes)
-        if isinstance(chat_request.tools, list) and len(chat_request.tools) > settings.max_tools:
-            raise bad_request(
-                "tools", f"more than {settings.max_tools} tools (--max-tools)", "too_many_tools"
-            )
-        self._encoder = encoder = (
-            Witnessed(encoder, settings.max_held_bytes) if settings.log_bodies else encoder
-        )
-        record.model = chat_request.model
-        record.model_label = services.catalog.key_of(chat_request.model) or record.model_label
-        model = await services.catalog.model(chat_request.model)
-        record.model_label = model.label
+        if services.keeps_messages:
+            self._body = body
+        request, encoder = self._wire.decode(body, settings.max_held_bytes)
+        if isinstance(request.tools, list) and len(request.tools) > settings.max_tools:
+            problem = f"more than {settings.max_tools} tools (--max-tools)"
+            raise bad_request("tools", problem, "too_many_tools")
+        self._model_name = request.model
+        self._model_label = services.catalog.key_of(request.model) or OTHER_MODEL
+        model = await services.catalog.model(request.model)
+        self._model_label = model.label
         policies = services.policies.in_force(model.profile.settings)
-        record.turn = turn = Turn(chat_request, model.profile, policies, encoder, settings.max_held_bytes)
-        backend_headers = services.backend_headers(self._request, record.request_id)
-        self._driver = Driver(turn, model, services.client, settings, record, backend_headers, self._headers)
-        return self._driver, encoder, bool(chat_request.stream)
+        setup = TurnSetup(request, model.profile, policies, settings.max_held_bytes, services.keeps_messages)
+        return Driver(services, self._request, self._headers, model, Turn(setup, encoder), encoder)
 
     async def _fail(self, cause: Exception) -> web.StreamResponse:
-        record, error = self._record, as_api_error(cause)
-        record.error = error = record.turn.safe_error(error) if record.turn else error
-        if record.turn:
-            error.rename(record.turn.request.edge_names)
-        if error.code == "internal_error":
-            record.details |= describe_exception(cause)
+        """Tell the client: in its stream if that has begun, else by the status."""
+        error = as_api_error(cause)
+        if self._driver:
+            error = self._driver.turn.for_client(error)
         if error.code == "backend_unreachable":
             self._services.catalog.forget()
-        stream = self._driver.stream if self._driver else None
-        if stream and stream.has_begun and self._encoder and error.status != 499:
-            with suppress(ApiError, ConnectionError):
-                return await stream.finish(self._encoder.fail(error))
-        record.status = error.status
-        return error_response(error, self._headers)
+        status = 200
+        try:
+            if self._driver and error.status != 499:
+                with suppress(ApiError, ConnectionError):
+                    if (response := await self._driver.fail_stream(error)) is not None:
+                        return response
+            status = error.status
+            return error_response(error, self._headers, self._wire.error_body)
+        finally:
+            self._report(status, error, cause if error.code == "internal_error" else None)
+            _drop_frames(cause)
 
-    def _add_bodies(self) -> None:
-        record, settings = self._record, self._services.settings
-        if record.error:
-            record.details["error_body"] = record.error.body()
-        if isinstance(self._encoder, Witnessed):
-            record.details["reply_body"] = self._encoder.reply()
-        keys = [key for key in (*settings.api_key, settings.backend_api_key, key_of(self._request)) if key]
-        # A placeholder such as "x" would blot out every word that has that letter.
-        record.details = redacted(record.details, [key for key in keys if len(key) >= 6])
+    def _report(self, status: int, error: ApiError | None = None, crash: Exception | None = None) -> None:
+        result = RequestResult(
+            self._arrival,
+            time.perf_counter() - self._arrival.at,
+            status,
+            error,
+            describe_exception(crash),
+            self._model_name,
+            self._model_label,
+            self._body,
+            self._driver.result() if self._driver else None,
+        )
+        for sink in self._services.sinks:
+            sink.take(result)
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """Break the cycle between an error and its frames, in which the conversation would wait to be freed."""
+    while error:
+        error.__traceback__ = None
+        error = error.__context__

@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 
 from gateway import jsontext
+from gateway.fastpaths import FAST
 from gateway.jsontext import Json
 
 
@@ -40,7 +41,7 @@ def configure_logging(level: str, log_format: str) -> None:
         ]
         sink = structlog.PrintLogger(sys.stderr)
     log.use(structlog.wrap_logger(sink, processors, structlog.make_filtering_bound_logger(level)).bind())
-    if processors == [_json_line] and level in ("debug", "info"):
+    if FAST.direct_log_line and processors == [_json_line] and level in ("debug", "info"):
         # Every request writes one, and a bound logger copies its fields four times on the way.
         log.info_line = lambda fields: sink.msg(_json_line(None, "info", fields))
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)

@@ -14,6 +14,8 @@ from prometheus_client import (
     generate_latest,
 )
 
+from gateway.fastpaths import FAST
+
 OUTCOMES = ("ok", "refused", "backend_error", "overloaded", "disconnected", "shutdown", "internal_error")
 CALL_OUTCOMES = ("delivered", "malformed", "cut", "denied", "unwanted")
 
@@ -72,13 +74,18 @@ class Metrics:
         self.backend_errors = counter("backend_errors", "Faults and refusals of the backend.", "kind")
         self.backend_up = Gauge("backend_up", "1 if the last probe of the backend succeeded.", **shared)
         self.loop_lag = histogram("event_loop_lag_seconds", "How late a timer ran.", _LAG)
-        # Counting through the library costs a lock and a look-up of labels, so turns count here, by counter
-        # and label values, and a scrape adds that in.
-        self.tally: defaultdict[tuple[Any, ...], int] = defaultdict(int)
+        self._tally: defaultdict[tuple[Counter, tuple[str, ...]], int] = defaultdict(int)
         self.series = cache(_series)
 
+    def add(self, amount: int, counter: Counter, *labels: str) -> None:
+        """Count. The library takes a lock and looks the labels up, so it hears of this only at a scrape."""
+        if FAST.tallied_counts:
+            self._tally[counter, labels] += amount
+        else:
+            counter.labels(*labels).inc(amount)
+
     def start_model(self, model: str, apis: tuple[str, ...]) -> None:
-        """A series that first appears with the value 1 shows no increase, so alerts would miss it."""
+        """Publish a model's series at 0: one that first appears at 1 shows no increase to an alert."""
         for outcome in OUTCOMES:
             for api in apis:
                 self.requests.labels(model, api, outcome)
@@ -86,8 +93,8 @@ class Metrics:
             self.calls.labels(model, outcome)
 
     def exposition(self) -> bytes:
-        while self.tally:
-            (counter, *labels), count = self.tally.popitem()
+        while self._tally:
+            (counter, labels), count = self._tally.popitem()
             counter.labels(*labels).inc(count)
         return generate_latest(self.registry)
 

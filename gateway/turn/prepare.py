@@ -1,12 +1,12 @@
 """From a conversation to the request that the backend gets, on its chat route or as token ids."""
 
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gateway import jsontext
 from gateway.backends.replies.chat import ChatReader
 from gateway.backends.replies.reader import ReplyReader, present
-from gateway.backends.replies.tokens import Wanted
+from gateway.backends.replies.tokens import RequestedDetails
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 from gateway.parsing.reading import Expectation
@@ -18,6 +18,9 @@ from gateway.prompt.repairs.inline import inline_reasoning
 from gateway.prompt.repairs.repair import repair
 from gateway.prompt.tokens.encode import Prompt
 from gateway.request import CLIENT_GRAMMARS, ChatRequest
+from gateway.toolset import Toolset
+from gateway.turn.ask import Ask, BackendHints, TurnSetup
+from gateway.turn.result import PromptNotes
 
 # With one of these a client could show the model a prompt that policy has not seen.
 _PROMPT_OVERRIDES = frozenset(
@@ -36,60 +39,22 @@ _CHAT_ONLY = frozenset(
 _OUTPUT_LIMIT_WITHOUT_CONTEXT = 4096
 
 
-@dataclass(slots=True)
-class Ask:
-    """One request that the turn needs the backend to answer."""
-
-    conversation: Conversation
-    choices: range  # the client's indexes
-    is_retry: bool = False
-
-
-@dataclass(slots=True)
-class BackendHints:
-    """What has been seen of the backend's chat route, beyond the profile."""
-
-    opening: str | None = None
-    parserless: bool = False  # it has refused tools for lack of a parser
-    splits_reasoning: bool = False
-
-
-@dataclass(slots=True)
-class BackendCall:
+class BackendRequest(NamedTuple):
+    ask: Ask
     path: str
     body: bytes
     reader: ReplyReader
     expected: Expectation
-    repairs: Counter[str]
-    constraint: str | None  # "tag", "schema" or "unenforced"
-    prefix: str | None = None  # in token mode, what became of echoed ids
+    notes: PromptNotes
 
 
-def _wanted(request: ChatRequest, profile: Profile, prompt_ids: list[int]) -> Wanted:
-    return Wanted(
-        prompt_ids if request.wants_token_ids or profile.settings.return_token_ids else None,
-        (request.top_logprobs or 0) if request.logprobs else None,
-        bool(request.return_tokens_as_token_ids),
-        bool(request.return_raw_text),
-    )
-
-
-def fitted(conversation: Conversation, profile: Profile) -> Conversation:
-    """As the model's template takes it, in text. Token mode's encoder does this with marked text."""
-    if profile.inline_markers:
-        conversation = inline_reasoning(conversation, *profile.inline_markers)
-    return repair(conversation, profile.quirks)
-
-
-def chat_call(
-    request: ChatRequest,
-    ask: Ask,
-    profile: Profile,
-    expected: Expectation,
-    hints: BackendHints,
-    max_event: int,
-) -> BackendCall:
-    dialect, syntax, conversation = profile.dialect, profile.syntax, fitted(ask.conversation, profile)
+def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequest:
+    """Build a request for the backend's chat route, which renders the prompt itself."""
+    request = setup.request
+    profile = setup.profile
+    dialect = profile.dialect
+    syntax = profile.syntax
+    conversation = fit_to_template(ask.conversation, profile)
     body, repairs = _passed_through(request, ask, conversation.repairs)
     body |= dialect.chat_fields(conversation)
     if conversation.options:
@@ -104,82 +69,106 @@ def chat_call(
         dialect.ask_for_markup(body, tools=bool(syntax.tools), reasoning=splits)
 
     opening = hints.opening
-    if (
-        request.continue_final_message
-        and not ask.is_retry
-        and isinstance(conversation.messages[-1]["content"], str)
-    ):
-        opening = conversation.messages[-1]["content"]
-    expected.opening = opening
+    if request.continue_final_message and ask.reason == "first":
+        begun = conversation.messages[-1]["content"]
+        opening = begun if isinstance(begun, str) else opening
+    expected = _expectation(setup, ask, opening)
     expected.reasoning_off |= hints.splits_reasoning
     backend_enforces = dialect.parses_forced_calls(parserless=hints.parserless, takes_over=bool(syntax.tools))
     constraint = _constrain(body, request, profile, expected, backend_enforces=backend_enforces)
     dialect.finish_chat(body, syntax.end_of_turn)
 
     # Only the ids tell which of several choices was cut, and vLLM calls a cut call finished.
-    counts_ids = (
-        dialect.counts_by_ids and len(ask.choices) > 1 and bool(expected.tools) and not request.stream
-    )
-    hides_ids = counts_ids and not hints.parserless and not request.return_token_ids
+    counts_ids = dialect.counts_by_ids and len(ask.choices) > 1 and expected.tools and not request.stream
+    hides_ids = bool(counts_ids) and not hints.parserless and not request.return_token_ids
     if hides_ids:
         body["return_token_ids"] = True
-    reader = ChatReader(max_event, joins_texts=_parses(profile), hides_ids=hides_ids)
-    return BackendCall("/v1/chat/completions", jsontext.dumps(body), reader, expected, repairs, constraint)
+    reader = ChatReader(setup.max_held, joins_texts=_parses(profile), hides_ids=hides_ids)
+    notes = PromptNotes(repairs, constraint)
+    return BackendRequest(ask, "/v1/chat/completions", jsontext.dumps(body), reader, expected, notes)
+
+
+def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode) -> BackendRequest:
+    """Build a request whose prompt is token ids."""
+    request = setup.request
+    profile = setup.profile
+    dialect = profile.dialect
+    prompt = encode_prompt(request, ask, profile, mode)
+    fields, repairs = _passed_through(request, ask, prompt.repairs, allowed="required_prefix_token_ids")
+    # Megatron fails on a null.
+    body = present({name: value for name, value in fields.items() if name not in _CHAT_ONLY})
+    body["prompt"] = prompt.ids
+    body["max_tokens"] = _output_limit(request, len(prompt.ids), profile.context_length)
+    if dialect.samples_one_choice and isinstance(body.get("seed"), int) and body["seed"] >= 0:
+        body["seed"] += ask.choices.start  # or every choice would be the same
+    details = _requested_details(request, profile, prompt.ids)
+    if details.top_logprobs is not None:
+        body["logprobs"] = details.top_logprobs
+    expected = _expectation(setup, ask, prompt.opening)
+    constraint = _constrain(body, request, profile, expected, backend_enforces=False)
+    path, reader_class = dialect.completion(body, details, mode.special_tokens)
+    decodes_ids = dialect.strips_special_tokens and (mode.has_special_markers or details.raw_text)
+    reader = reader_class(
+        setup.max_held, mode.tokenizer, details, joins_texts=_parses(profile), decodes_ids=decodes_ids
+    )
+    notes = PromptNotes(repairs, constraint, prompt.prefix)
+    return BackendRequest(ask, path, jsontext.dumps(body), reader, expected, notes)
+
+
+def fit_to_template(conversation: Conversation, profile: Profile) -> Conversation:
+    """Repair the conversation for the model's template. Token mode's encoder does this with marked text."""
+    if profile.inline_markers:
+        conversation = inline_reasoning(conversation, *profile.inline_markers)
+    return repair(conversation, profile.quirks)
 
 
 def encode_prompt(request: ChatRequest, ask: Ask, profile: Profile, mode: TokenMode) -> Prompt:
     conversation = ask.conversation
     if profile.inline_markers:
         conversation = inline_reasoning(conversation, *map(mode.encoder.mark, profile.inline_markers))
+    is_first = ask.reason == "first"
     # A rejected attempt does not hide the client's ids, unless it carried on the client's own last turn.
     sent = len(request.messages)
-    keeps_echo = ask.is_retry and conversation.messages[sent - 1]["role"] != "assistant"
+    keeps_echo = not is_first and conversation.messages[sent - 1]["role"] != "assistant"
     return mode.encoder.encode(
         conversation,
-        add_generation_prompt=ask.is_retry or request.add_generation_prompt is not False,
-        continue_final_message=not ask.is_retry and bool(request.continue_final_message),
+        add_generation_prompt=not is_first or request.add_generation_prompt is not False,
+        continue_final_message=is_first and bool(request.continue_final_message),
         documents=request.documents,
-        required_prefix=None if ask.is_retry else request.required_prefix_token_ids,
+        required_prefix=request.required_prefix_token_ids if is_first else None,
         context_length=profile.context_length,
         echo_within=sent if keeps_echo else None,
     )
 
 
-def token_call(
-    request: ChatRequest, ask: Ask, profile: Profile, mode: TokenMode, expected: Expectation, max_event: int
-) -> BackendCall:
-    dialect, prompt = profile.dialect, encode_prompt(request, ask, profile, mode)
-    fields, repairs = _passed_through(request, ask, prompt.repairs, allowed="required_prefix_token_ids")
-    # Megatron fails on a null.
-    body = present({name: value for name, value in fields.items() if name not in _CHAT_ONLY})
-    body |= {
-        "prompt": prompt.ids,
-        "max_tokens": _output_limit(request, len(prompt.ids), profile.context_length),
-    }
-    if dialect.samples_one_choice and isinstance(body.get("seed"), int) and body["seed"] >= 0:
-        body["seed"] += ask.choices.start  # or every choice would be the same
-    wanted = _wanted(request, profile, prompt.ids)
-    if wanted.top_logprobs is not None:
-        body["logprobs"] = wanted.top_logprobs
-    expected.opening = prompt.opening
-    constraint = _constrain(body, request, profile, expected, backend_enforces=False)
-    path, reader_class = dialect.completion(body, wanted, mode.special_tokens)
-    decodes_ids = dialect.strips_special_tokens and (mode.has_special_markers or wanted.raw_text)
-    reader = reader_class(
-        max_event, mode.tokenizer, wanted, joins_texts=_parses(profile), decodes_ids=decodes_ids
+def _expectation(setup: TurnSetup, ask: Ask, opening: str | None) -> Expectation:
+    settings = setup.profile.settings
+    offered = Toolset(ask.conversation.tools)
+    options = ask.conversation.options
+    expected = Expectation.of(setup.request, offered, options, auto_tools=settings.enable_auto_tool_choice)
+    expected.opening = opening
+    expected.fragments = settings.stream_arguments and bool(setup.request.stream)
+    return expected
+
+
+def _requested_details(request: ChatRequest, profile: Profile, prompt_ids: list[int]) -> RequestedDetails:
+    return RequestedDetails(
+        prompt_ids if request.wants_token_ids or profile.settings.return_token_ids else None,
+        (request.top_logprobs or 0) if request.logprobs else None,
+        bool(request.return_tokens_as_token_ids),
+        bool(request.return_raw_text),
     )
-    return BackendCall(path, jsontext.dumps(body), reader, expected, repairs, constraint, prompt.prefix)
 
 
 def _parses(profile: Profile) -> bool:
-    """With no parser, text may be ciphertext that is sealed chunk by chunk."""
+    """Say whether turngate parses. If not, text may be ciphertext that is sealed chunk by chunk."""
     return bool(profile.syntax.tools or profile.syntax.reasoning)
 
 
 def _passed_through(
     request: ChatRequest, ask: Ask, repairs: Counter[str], allowed: str = ""
 ) -> tuple[Json, Counter[str]]:
-    """The client's fields that go on, and `repairs` with those that may not."""
+    """Give the client's fields that go on, and `repairs` with a count of those that may not."""
     body, overrides = request.given(), 0
     for name in _NOT_PASSED.intersection(body):
         value = body.pop(name)
@@ -194,7 +183,7 @@ def _passed_through(
         body["n"] = len(ask.choices)
     if request.stream:
         body["stream_options"] = (request.stream_options or {}) | {"include_usage": True}
-    if ask.is_retry:
+    if ask.reason != "first":
         body.pop("continue_final_message", None)
         body.pop("add_generation_prompt", None)
     return body, repairs + Counter(prompt_override=overrides) if overrides else repairs

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gateway.backends.replies.chat import ChatReader
 from gateway.backends.replies.envelope import Envelope
 from gateway.backends.replies.sse import EventFramer, payload_of
-from gateway.backends.replies.tokens import TokenReader, Wanted
+from gateway.backends.replies.tokens import RequestedDetails, TokenReader
 from gateway.errors import ApiError
 from tests.support.prompts import make_tokenizer
 
@@ -52,7 +52,7 @@ SPELLINGS = [
 def make_reader(route, joins_texts):
     if route == "chat":
         return ChatReader(2**20, joins_texts=joins_texts)
-    return TokenReader(2**20, TOKENIZER, Wanted(), joins_texts=joins_texts, decodes_ids=False)
+    return TokenReader(2**20, TOKENIZER, RequestedDetails(), joins_texts=joins_texts, decodes_ids=False)
 
 
 def payload(route, index, field, text, finish=None, **style):

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from gateway.cli import main
 from gateway.loaders.policies import SHIPPED
+from tests.support.backend import Output
 
 ROOT = Path(__file__).parents[2]
 AIRLINE = ROOT.parent / "shared/cases/airline_conversations.json"
@@ -183,3 +184,26 @@ def test_the_manual(tmp_path, monkeypatch):
             assert turngate(*shlex.split(command)).output == expected
             commands += 1
     assert commands == page.count("$ turngate") > 0
+
+
+@pytest.mark.parametrize("text", ["Looking.\n", "Looking.", "", " \n", "PIN 12", "1234\n\n"])
+@pytest.mark.parametrize("action", ["deny", "say"])
+async def test_examples_and_replay_give_what_the_server_sends(serve, backend, write_policy, action, text):
+    rules = [
+        {"name": "stop", "action": action, "message": "34 denied."},
+        {"name": "pin", "action": "mask", "pattern": r"\d\d\s*\d\d"},
+    ]
+    backend.say(Output(text, calls=[("pay", "{}")]))
+    gateway = await serve(policy=write_policy(*rules))
+    reply = await gateway.chat(tools=TOOLS)
+    fired = [decision["rule"] for decision in reply.events[0]["turngate"]["decisions"]]
+
+    expect = {"rules": fired, "content": reply.said.content}
+    example = {"name": "same", "content": text, "calls": [{"name": "pay"}], "expect": expect}
+    policy = write_policy(*rules, examples=[example], name="tested")
+    assert turngate("test", policy).exit_code == 0
+
+    recorded = Path(policy).with_name("recorded.json")
+    recorded.write_text(json.dumps([MESSAGES[0], pay("{}") | {"content": text}]))
+    [turn] = json.loads(turngate("replay", policy, recorded, "--json").output)["rules"]["stop"]
+    assert turn["content"] == reply.said.content

@@ -12,10 +12,11 @@ from gateway.backends.dialects.generic import ServedModel
 from gateway.config import ModelSettings
 from gateway.loaders.model import load_model_files
 from gateway.profile import resolve_profile
-from gateway.turn import BackendHints, Turn
+from gateway.turn import BackendHints, Turn, TurnSetup
 from tests.support.backend import DONE
 from tests.support.faults import CALL, TOOLS, chat_body, event
 from tests.support.gateway import Reply, Said
+from tests.support.turns import feed_exchange
 
 TEXTS = [
     "Tide",
@@ -47,12 +48,10 @@ def events_of(profile):
 
 def run(profile, reads):
     request, encoder = chat.decode(json.loads(chat_body(stream=True, tools=TOOLS)))
-    turn = Turn(request, profile, [], encoder)
-    ask = turn.next_ask()
-    turn.begin(ask, turn.prepare(ask, BackendHints()))
-    out = b"".join(turn.feed(data) for data in reads if not turn.has_heard_all) + turn.end()
+    turn = Turn(TurnSetup(request, profile), encoder)
+    out, error = feed_exchange(turn.exchange(turn.prepare(turn.next(), BackendHints())), reads)
     chunks = [json.loads(each.removeprefix(b"data: ")) for each in out.split(b"\n\n") if each]
-    return turn.error or Reply(200, {}, "", chunks).said
+    return error or Reply(200, {}, "", chunks).said
 
 
 def test_reads_of_one_event_mixed_with_any_others(profile):

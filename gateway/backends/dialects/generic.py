@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from gateway.backends.replies.tokens import TokenReader, Wanted
+from gateway.backends.replies.tokens import RequestedDetails, TokenReader
 from gateway.errors import ApiError, bad_request
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
@@ -81,10 +81,10 @@ class Dialect:
         """Called only with what `takes_tags` and `takes_schemas` allow."""
 
     def completion(
-        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
     ) -> tuple[str, type[TokenReader]]:
         """Finish a request whose `prompt` is token ids. Returns its route, and what reads the reply."""
-        if wanted.prompt_ids is not None:
+        if details.prompt_ids is not None:
             raise bad_request(
                 "return_token_ids", f"a {self.kind} server does not return sampled ids", "unsupported"
             )

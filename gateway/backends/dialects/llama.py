@@ -6,7 +6,7 @@ from dataclasses import replace
 from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
 from gateway.backends.dialects.remote import remote_render
 from gateway.backends.faults import BackendError
-from gateway.backends.replies.tokens import NativeLlamaReader, TokenReader, Wanted
+from gateway.backends.replies.tokens import NativeLlamaReader, RequestedDetails, TokenReader
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 from gateway.prompt.forcing.constraint import Constraint
@@ -73,7 +73,7 @@ class LlamaServer(Dialect):
         body["response_format"] = {"type": "json_schema", "json_schema": {"schema": constraint.schema}}
 
     def completion(
-        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
     ) -> tuple[str, type[TokenReader]]:
         body["preserved_tokens"] = list(special_tokens)
         # On these routes it ignores `response_format`, and gives no log-probs for 0 alternatives.
@@ -83,9 +83,9 @@ class LlamaServer(Dialect):
             if not isinstance(holder, dict):
                 raise bad_request("response_format.json_schema", "must be an object")
             body["json_schema"] = holder.get("schema") or {"type": "object"}
-        if wanted.top_logprobs is not None:
-            body["logprobs"] = body["n_probs"] = max(wanted.top_logprobs, 1)
-        if wanted.prompt_ids is None:
+        if details.top_logprobs is not None:
+            body["logprobs"] = body["n_probs"] = max(details.top_logprobs, 1)
+        if details.prompt_ids is None:
             return "/v1/completions", TokenReader
         if body.get("stream"):
             problem = (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gateway.backends.dialects.generic import Dialect
-from gateway.backends.replies.tokens import TokenReader, Wanted
+from gateway.backends.replies.tokens import RequestedDetails, TokenReader
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 
@@ -17,7 +17,7 @@ class Megatron(Dialect):
     strips_special_tokens = True
 
     def completion(
-        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
     ) -> tuple[str, type[TokenReader]]:
         if (body.pop("response_format", None) or {}).get("type") not in (None, "text"):
             raise bad_request("response_format", "Megatron cannot constrain its output", "unsupported")

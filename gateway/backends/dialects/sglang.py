@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
-from gateway.backends.replies.tokens import TokenReader, Wanted
+from gateway.backends.replies.tokens import RequestedDetails, TokenReader
 from gateway.jsontext import Json
 from gateway.prompt.forcing.constraint import Constraint
 
@@ -32,9 +32,9 @@ class SGLang(Dialect):
         body["response_format"] = constraint.tag or schema
 
     def completion(
-        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
     ) -> tuple[str, type[TokenReader]]:
         body["skip_special_tokens"] = False
-        if wanted.prompt_ids is not None or wanted.top_logprobs is not None:
+        if details.prompt_ids is not None or details.top_logprobs is not None:
             body["return_token_ids"] = True
         return "/v1/completions", TokenReader

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
 from gateway.backends.dialects.remote import remote_render
 from gateway.backends.faults import BackendError
-from gateway.backends.replies.tokens import TokenReader, Wanted
+from gateway.backends.replies.tokens import RequestedDetails, TokenReader
 from gateway.errors import ApiError
 from gateway.jsontext import Json
 from gateway.prompt.forcing.constraint import Constraint
@@ -58,11 +58,11 @@ class VLLM(Dialect):
         body["structured_outputs"] = constraint.structured_outputs()
 
     def completion(
-        self, body: Json, wanted: Wanted, special_tokens: Sequence[str]
+        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
     ) -> tuple[str, type[TokenReader]]:
         body |= KEEP_SPECIAL_TOKENS
-        if wanted.prompt_ids is not None:
+        if details.prompt_ids is not None:
             body["return_token_ids"] = True
-        if wanted.top_logprobs is not None:
+        if details.top_logprobs is not None:
             body["return_tokens_as_token_ids"] = True  # a token's text may be only part of a character
         return "/v1/completions", TokenReader

@@ -17,7 +17,7 @@ class Envelope:
     after: bytes
     index: int
     is_reasoning: bool
-    has_fitted: bool = False
+    has_matched: bool = False
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -45,7 +45,7 @@ class Envelope:
             text = orjson.loads(string)
         except orjson.JSONDecodeError:
             return ""
-        self.has_fitted = True
+        self.has_matched = True
         return text if type(text) is str else ""
 
     def texts(self, events: bytes, start: int) -> tuple[list[str], int]:

@@ -13,7 +13,9 @@ from gateway.backends.replies.envelope import Envelope
 from gateway.backends.replies.sse import EventFramer, payload_of
 from gateway.errors import ApiError
 from gateway.events import Extra
+from gateway.fastpaths import FAST
 from gateway.jsontext import Json
+from gateway.usage import Usage
 
 _HEAD_FIELDS = ("id", "created", "model", "system_fingerprint", "service_tier")
 _REPLY_FIELDS = frozenset({*_HEAD_FIELDS, "object", "choices", "usage"})
@@ -39,6 +41,10 @@ class Piece:
     extras: Sequence[Extra] = ()
     sampled: Sequence[Extra] = ()  # fields that spell out the raw output
 
+    @property
+    def has_output(self) -> bool:
+        return bool(self.text or self.reasoning or self.calls)
+
 
 class ReplyReader(ABC):
     def __init__(self, max_event_bytes: int, *, joins_texts: bool, hides_ids: bool = False) -> None:
@@ -47,7 +53,7 @@ class ReplyReader(ABC):
         `hides_ids`: the ids were asked for by turngate, not by the client.
         """
         self.head: Json = {}
-        self.usage: Json | None = None
+        self.usage: Usage | None = None
         self.trailer: Json = {}  # unknown fields that came with no choice
         self.token_counts: dict[int, int] = {}  # by choice, where the backend sends ids
         self.done = False
@@ -79,7 +85,7 @@ class ReplyReader(ABC):
                 window = events if tries_runs else events[start : events.find(b"\n\n", start) + 2]
                 texts, end = envelope.texts(window, start if tries_runs else 0)
                 if texts:
-                    start, envelope.has_fitted = end if tries_runs else start + end, True
+                    start, envelope.has_matched = end if tries_runs else start + end, True
                     for text in ["".join(texts)] if self._joins_texts else texts:
                         is_reasoning = envelope.is_reasoning
                         yield Piece(envelope.index, "", text) if is_reasoning else Piece(envelope.index, text)
@@ -113,7 +119,7 @@ class ReplyReader(ABC):
             return []
         chunk = self.decode(payload)
         pieces = self._read(chunk, streamed=True)
-        if self._envelope and self._envelope.has_fitted:
+        if self._envelope and self._envelope.has_matched:
             self._wasted_envelopes = 0
         if len(pieces) == 1 and not chunk.get("usage") and self._wasted_envelopes < _MAX_WASTED_ENVELOPES:
             self._learn_envelope(event, chunk["choices"][0], pieces[0])
@@ -122,7 +128,7 @@ class ReplyReader(ABC):
     def _learn_envelope(self, event: bytes, choice: Json, piece: Piece) -> None:
         busy = piece.calls or piece.finish or piece.extras or piece.sampled or self.token_counts
         only_one_text = bool(piece.text) if piece.reasoning is None else piece.reasoning and not piece.text
-        if busy or not only_one_text or not (place := self.text_place(choice, piece)):
+        if not FAST.envelopes or busy or not only_one_text or not (place := self.text_place(choice, piece)):
             return
         self._wasted_envelopes += 1
         try:
@@ -137,7 +143,7 @@ class ReplyReader(ABC):
             if not self.head and reply.get("choices"):
                 self.head = {name: reply[name] for name in _HEAD_FIELDS if reply.get(name) is not None}
             if reply.get("usage"):
-                self.usage = dict(reply["usage"])
+                self.usage = Usage(dict(reply["usage"]))
             unknown = other_than(_REPLY_FIELDS, reply)
             if reply.get("choices"):
                 return self.pieces(reply["choices"], unknown, streamed=streamed)

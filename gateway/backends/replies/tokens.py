@@ -19,7 +19,7 @@ _CHOICE_FIELDS = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class RequestedDetails:
     """What the client gets besides the parsed reply."""
 
     prompt_ids: list[int] | None = None  # set if ids are wanted
@@ -44,16 +44,16 @@ class TokenReader(ReplyReader):
         self,
         max_event_bytes: int,
         tokenizer: Tokenizer,
-        wanted: Wanted,
+        details: RequestedDetails,
         *,
         joins_texts: bool,
         decodes_ids: bool,
     ) -> None:
         super().__init__(max_event_bytes, joins_texts=joins_texts)
         self._tokenizer = tokenizer
-        self._wanted = wanted
+        self._details = details
         self._decodes_ids = decodes_ids
-        self._text_only = wanted == Wanted() and not decodes_ids
+        self._text_only = details == RequestedDetails() and not decodes_ids
         self._outputs: dict[int, _Output] = {}
 
     def pieces(self, choices: list[Json], unknown: Json, *, streamed: bool) -> list[Piece]:
@@ -77,11 +77,11 @@ class TokenReader(ReplyReader):
         return piece
 
     def _read_sampled(self, choice: Json, piece: Piece) -> None:
-        wanted, sampled = self._wanted, [*piece.sampled]
+        details, sampled = self._details, [*piece.sampled]
         if piece.index not in self._outputs:
             self._outputs[piece.index] = _Output(self._tokenizer.decoder())
-            if wanted.prompt_ids is not None:
-                sampled.append(Extra("reply", {"prompt_token_ids": wanted.prompt_ids}))
+            if details.prompt_ids is not None:
+                sampled.append(Extra("reply", {"prompt_token_ids": details.prompt_ids}))
         output = self._outputs[piece.index]
         given = choice.get("token_ids")
         given = choice.get("generation_token_ids") if given is None else given
@@ -90,13 +90,13 @@ class TokenReader(ReplyReader):
         output.has_ids |= given is not None
         if self._decodes_ids:
             piece.text = output.decoder.step(ids) + (output.decoder.finish() if piece.finish else "")
-        if wanted.raw_text:
+        if details.raw_text:
             output.text.append(piece.text)
-        if wanted.prompt_ids is not None and ids:
+        if details.prompt_ids is not None and ids:
             sampled.append(Extra("choice", {"token_ids": ids}))
-        if wanted.top_logprobs is not None:
+        if details.top_logprobs is not None:
             entries = chat_logprobs(
-                choice, ids, self._tokenizer, wanted.top_logprobs, as_ids=wanted.tokens_as_ids
+                choice, ids, self._tokenizer, details.top_logprobs, as_ids=details.tokens_as_ids
             )
             if choice.get("generation_log_probs"):
                 entries = entries[len(output.log_probs) :]  # Megatron's list repeats what it has streamed
@@ -108,18 +108,18 @@ class TokenReader(ReplyReader):
         piece.sampled = sampled
 
     def _message_fields(self, output: _Output) -> Json:
-        wanted = self._wanted
-        fields: Json = {"raw_text": "".join(output.text)} if wanted.raw_text else {}
+        details = self._details
+        fields: Json = {"raw_text": "".join(output.text)} if details.raw_text else {}
         if self._decodes_ids and not output.has_ids:
             raise backend_fault("sent no token ids", "backend_garbage")
-        if wanted.prompt_ids is None:
+        if details.prompt_ids is None:
             return fields
         if not output.has_ids:
             raise bad_request(
                 "return_token_ids", "this model server did not return the sampled ids", "unsupported"
             )
-        fields |= {"prompt_token_ids": wanted.prompt_ids, "generation_token_ids": output.ids}
-        if wanted.top_logprobs is not None:
+        fields |= {"prompt_token_ids": details.prompt_ids, "generation_token_ids": output.ids}
+        if details.top_logprobs is not None:
             if len(output.log_probs) != len(output.ids):
                 counts = f"{len(output.log_probs)} log-probs for {len(output.ids)} sampled tokens"
                 raise bad_request("logprobs", f"the model server gave {counts}", "unsupported")
@@ -140,7 +140,7 @@ class NativeLlamaReader(TokenReader):
             "logprobs": {"content": reply.get("completion_probabilities") or []},
             "finish_reason": "stop" if reply.get("stop_type") in ("eos", "word") else "length",
         }
-        prompt_tokens = len(self._wanted.prompt_ids or ())
+        prompt_tokens = len(self._details.prompt_ids or ())
         generated = reply.get("tokens_predicted", 0)
         usage: Json = {
             "prompt_tokens": prompt_tokens,

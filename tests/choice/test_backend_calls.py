@@ -2,8 +2,8 @@
 
 import pytest
 
+from gateway.choice.backend_calls import BackendCalls
 from gateway.events import CallEnd, CallStart
-from gateway.guard.calls import BackendCalls
 from gateway.toolset import Toolset
 from tests.support.gateway import tool
 

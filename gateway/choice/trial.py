@@ -1,0 +1,115 @@
+"""Tries a policy away from the server, on its own examples and on recorded conversations."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gateway import jsontext
+from gateway.choice.choice import Choice
+from gateway.errors import bad_request
+from gateway.events import Content
+from gateway.guard.calls import WrittenCall
+from gateway.guard.guard import Again
+from gateway.guard.reply_rules import ReplyRules
+from gateway.guard.rules.document import Example
+from gateway.guard.rules.judge import Judge
+from gateway.guard.rules.policy import Decision, Policy
+from gateway.jsontext import Json
+from gateway.parsing.engine import Syntax
+from gateway.parsing.reading import Expectation
+from gateway.prompt.clean import ROLES, Conversation, clean
+from gateway.prompt.history import text_of
+from gateway.request import ChatRequest
+from gateway.toolset import Toolset
+
+
+@dataclass
+class Outcome:
+    """What an enforced policy makes of one reply, at its first attempt."""
+
+    calls: Sequence[WrittenCall]
+    decisions: Sequence[Decision]
+    content: str
+    results: list[str]  # after a `retry`, what the model is told of each call
+
+
+def try_reply(policy: Policy, request: ChatRequest, before: Conversation, reply: Json) -> Outcome:
+    """Put an assistant's message through the server's own pipeline, as a backend's parsed reply."""
+    tools = Toolset(before.tools)
+    judge = Judge([replace(policy, enforcing=True)], before, tools, request.model or "")
+    rules = replace(ReplyRules.of(request, Syntax()), may_retry=True)
+    attempt = Choice(Syntax(), rules, judge, wants_calls=bool(tools)).attempt(Expectation(tools))
+    events = attempt.feed_reasoning(reply.get("reasoning", ""))
+    if text := text_of(reply):
+        events += attempt.feed(text)
+    if calls := [{"index": index, "function": call} for index, call in enumerate(reply["functions"])]:
+        events += attempt.feed_calls(calls)
+    ending = attempt.finish("stop")
+    content = "".join(event.text for event in events + ending.events if isinstance(event, Content))
+    told = ending.messages[1:] if isinstance(ending, Again) else []
+    result = attempt.result()
+    return Outcome(result.calls, result.decisions, content, [message["content"] for message in told])
+
+
+def _any_arguments(names: Sequence[str]) -> list[Json]:
+    return [{"type": "function", "function": {"name": name, "parameters": {}}} for name in names]
+
+
+def check_example(policy: Policy, example: Example) -> list[str]:
+    """Say how the outcome differs from what the example expects."""
+    calls = [{"name": call.name, "arguments": json.dumps(call.args)} for call in example.calls]
+    reply = {"content": example.content, "functions": calls}
+    outcome = try_reply(policy, ChatRequest(model=example.model), _conversation(example), reply)
+    decisions = outcome.decisions
+    expect = example.expect
+    comparisons: dict[str, tuple[Any, Any]] = {
+        "rules": (sorted(set(expect.rules)), sorted({each.rule for each in decisions if each.enforced})),
+        "failed": (sorted(set(expect.failed)), sorted({each.rule for each in decisions if each.failed})),
+        "delivered": (expect.delivered, [call.name for call in outcome.calls if call.outcome == "delivered"]),
+        "content": (expect.content, outcome.content),
+        "results": (expect.results, outcome.results),
+    }
+    return [
+        f"{key}: expected {jsontext.dumps_arguments(expected)}, got {jsontext.dumps_arguments(actual)}"
+        for key, (expected, actual) in comparisons.items()
+        if expected is not None and expected != actual
+    ]
+
+
+def _conversation(example: Example) -> Conversation:
+    messages: list[Json] = []
+    for past in example.history:
+        call = {"function": {"name": past.name, "arguments": past.args}}
+        messages.append({"role": "assistant", "tool_calls": [call]})
+        if past.result is not None:
+            text = past.result if isinstance(past.result, str) else jsontext.dumps_arguments(past.result)
+            messages.append({"role": "tool", "content": text})
+    messages.append({"role": "user", "content": example.user})
+    if example.tools is None:
+        tools = _any_arguments([call.name for call in example.calls])
+    else:
+        tools = [{"name": name, "parameters": schema} for name, schema in example.tools.items()]
+    return clean(ChatRequest(messages=messages, tools=tools))
+
+
+def replay(policy: Policy, request: ChatRequest) -> Iterator[tuple[int, Outcome]]:
+    """Judge each assistant message, by its index, on the messages before it. Raises ApiError."""
+    recorded = clean(request)
+    for index, message in enumerate(recorded.messages):
+        # Skipping what is not understood would make the policy look quieter than it is.
+        if message["role"] not in ROLES:
+            raise bad_request(f"messages.{index}.role", f"must be one of {', '.join(sorted(ROLES))}")
+        if message["role"] != "assistant":
+            continue
+        # Cleaning would make `{}` of broken arguments, but the server never delivers such a call.
+        calls = _recorded_calls(request.messages[index])
+        tools = _any_arguments([call["name"] for call in calls]) if request.tools is None else recorded.tools
+        before = Conversation(recorded.messages[:index], tools)
+        yield index, try_reply(policy, request, before, message | {"functions": calls})
+
+
+def _recorded_calls(message: Json) -> list[Json]:
+    if message.get("tool_calls"):
+        return [call["function"] for call in message["tool_calls"]]
+    return [message["function_call"]] if message.get("function_call") else []

@@ -1,0 +1,158 @@
+"""The last stage of an attempt. It owns all that is held back, and applies policy when the attempt ends."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gateway import jsontext
+from gateway.errors import ApiError
+from gateway.events import CallBroken, Change, Content, Extra, Finish, Parsed, Reasoning, Released
+from gateway.fastpaths import FAST
+from gateway.guard.call_ids import CallIds
+from gateway.guard.calls import CallGate
+from gateway.guard.reply_rules import ReplyRules, finish_reason
+from gateway.guard.rules.judge import Judge, Verdict
+from gateway.guard.rules.policy import Decision
+from gateway.guard.text import TextGate
+from gateway.jsontext import Json
+from gateway.parsing.reading import Expectation, TextKind
+
+
+class Finished(NamedTuple):
+    """The choice is over. Its last event is the `Finish`."""
+
+    events: list[Released]
+    reason: str
+
+
+class Again(NamedTuple):
+    """The model is to answer again, with `messages` added to the conversation."""
+
+    events: list[Released]
+    messages: list[Json]
+
+
+@dataclass(slots=True)
+class GuardState:
+    """What the guard keeps from one attempt of a choice to the next."""
+
+    text: TextGate
+    ids: CallIds
+    changes: list[Change] = field(default_factory=list)
+    retries: Counter[tuple[str, str]] = field(default_factory=Counter)  # spent, by policy and rule
+
+
+class Guard:
+    def __init__(self, judge: Judge, rules: ReplyRules, expected: Expectation, state: GuardState) -> None:
+        self.calls = CallGate(expected, state.ids, only_first=rules.only_first)
+        self.decisions: list[Decision] = []
+        self._judge = judge
+        self._rules = rules
+        self._expected = expected
+        self._state = state
+        self._sampled: list[Extra] = []
+        self._said: list[Reasoning | Content] = []
+        self._held = 0  # of the backend's output: what has come in, less what has gone out as text
+        self._unguarded: tuple[TextKind, ...] = ()
+
+    def screen(self, events: list[Parsed], size: int = 0) -> list[Released]:
+        """Return what may go to the client now. `size` is that of the output which gave the events."""
+        if len(events) == 1 and isinstance(only := events[0], self._unguarded) and len(only.text) == size:
+            return [only]
+        self._held += size
+        out: list[Released] = []
+        for event in events:
+            if isinstance(event, Reasoning | Content):
+                self._take_text(event, out)
+                continue
+            self.calls.take(event, out)
+            if isinstance(event, CallBroken) and event.text:
+                self._take_text(Content(event.text), out)
+        self._check_held()
+        if out and FAST.unguarded_text and not self._rules.may_retry:
+            self._unguarded = self._state.text.passes_unchanged()
+        return out
+
+    def screen_sampled(self, extra: Extra) -> list[Extra]:
+        """Hold token ids and log-probs until policy has spoken, since they spell out the raw output."""
+        if not self._judge.enforcing:
+            return [extra]
+        self._sampled.append(extra)
+        self._held += len(jsontext.dumps(extra.fields))
+        self._check_held()
+        return []
+
+    def finish(self, events: list[Parsed], reason: str) -> Finished | Again:
+        """Take the attempt's last events, and decide. `reason` is the backend's."""
+        out = self.screen(events)
+        verdict = self._decide(aborted=reason == "abort")
+        if verdict.retry is not None:
+            self._state.text.take_waiting()
+            return Again(out, self._rejected_turn(verdict.retry))
+        self._finish_text(verdict, out)
+        if verdict.delivered and not self._expected.fragments:
+            out += self.calls.release(verdict.delivered)
+        if not self._state.changes or self._rules.keeps_ids:
+            out += self._sampled
+        named = self._expected.named_tool is not None
+        reason = finish_reason(reason, calls_delivered=bool(verdict.delivered), tool_named=named)
+        return Finished([*out, Finish(reason, self._state.changes)], reason)
+
+    def _take_text(self, event: Reasoning | Content, out: list[Released]) -> None:
+        if isinstance(event, Content):
+            self._state.text.content(event, out)
+        else:
+            self._state.text.reasoning(event, out)
+        if self._rules.may_retry:
+            self._said.append(event)
+        else:
+            self._held -= len(event.text)
+
+    def _check_held(self) -> None:
+        limit = self._rules.max_held
+        if self._held + self._state.text.held > limit:
+            message = f"More than {limit} bytes of one choice were held back (--max-held-bytes)."
+            raise ApiError(502, message, code="held_limit_exceeded")
+
+    def _decide(self, *, aborted: bool) -> Verdict:
+        proposed = self.calls.proposed()
+        if aborted or not proposed:
+            verdict = Verdict([])
+        else:
+            rules = self._rules
+            verdict = self._judge.decide(
+                proposed, retries=self._state.retries, only_first=rules.only_first, may_retry=rules.may_retry
+            )
+            self._note(verdict.decisions)
+        if proposed:
+            self.calls.settle(verdict, otherwise="cut" if aborted else "unwanted")
+        return verdict
+
+    def _note(self, decisions: list[Decision]) -> None:
+        self.decisions += decisions
+        for decision in decisions:
+            if decision.enforced:
+                self._state.changes.append(Change(decision.rule, decision.action, decision.tool))
+
+    def _finish_text(self, verdict: Verdict, out: list[Released]) -> None:
+        text = self._state.text
+        had_calls = any(call.arguments is not None for call in self.calls.calls)
+        text.finish(out, after_calls=had_calls, say=verdict.say, notice=verdict.message)
+        self._note(text.decisions)
+        # Content is null beside calls or reasoning, unless a call was forced.
+        explained = verdict.delivered or text.had_reasoning
+        if not text.had_content and (not explained or (self._expected.forced and verdict.delivered)):
+            out.append(Content(""))
+
+    def _rejected_turn(self, results: dict[int, str]) -> list[Json]:
+        """Write this attempt as history, with a result for each call."""
+        calls = self.calls.release(list(results))
+        for call in calls:
+            if call.id.startswith("call_"):  # an id of free shape, which can tell a template what happened
+                call.id = "rejected" + call.id.removeprefix("call")
+        turn: Json = {"role": "assistant", "tool_calls": [call.as_json() for call in calls]}
+        turn["content"] = "".join(said.text for said in self._said if isinstance(said, Content)).strip()
+        if reasoning := "".join(said.text for said in self._said if isinstance(said, Reasoning)):
+            turn["reasoning"] = reasoning
+        answers = zip(calls, results.values(), strict=True)
+        return [turn, *({"role": "tool", "tool_call_id": call.id, "content": text} for call, text in answers)]

@@ -1,0 +1,39 @@
+"""What a request and the settings ask of every choice of a reply."""
+
+from dataclasses import dataclass
+
+from gateway.parsing.engine import Syntax
+from gateway.parsing.format import IdShape
+from gateway.prompt.history import count_calls
+from gateway.request import ChatRequest
+
+MAX_HELD = 16 * 2**20
+NORMAL_ENDS = frozenset({"stop", "tool_calls", "function_call"})
+_LENGTH_ENDS = frozenset({"length", "repetition"})
+
+
+@dataclass(slots=True)
+class ReplyRules:
+    include_reasoning: bool = True
+    only_first: bool = False  # of the calls that policy allows
+    id_shape: IdShape = "any"
+    earlier_calls: int = 0  # in the conversation, for ids that are numbered
+    keeps_ids: bool = False  # token ids go out even when policy has changed the reply
+    may_retry: bool = False  # then each attempt's text is kept, to show the model what it said
+    max_held: int = MAX_HELD
+
+    @classmethod
+    def of(cls, request: ChatRequest, syntax: Syntax) -> "ReplyRules":
+        rules = cls(request.include_reasoning is not False, request.parallel_tool_calls is False)
+        if syntax.tools:
+            rules.id_shape = syntax.tools.id_shape
+        if rules.id_shape == "kimi":
+            rules.earlier_calls = count_calls(request.messages)
+        return rules
+
+
+def finish_reason(backend_reason: str, *, calls_delivered: bool, tool_named: bool) -> str:
+    """Turn the backend's finish reason into the client's."""
+    if backend_reason in NORMAL_ENDS:
+        return "tool_calls" if calls_delivered and not tool_named else "stop"
+    return "length" if backend_reason in _LENGTH_ENDS else backend_reason

@@ -1,0 +1,38 @@
+"""What all requests share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from aiohttp import web
+
+from gateway.backends.http import Headers, HttpClient
+from gateway.config import Settings
+from gateway.server.access import Access
+from gateway.server.admission import Admission
+from gateway.server.catalog import Catalog
+from gateway.server.headers import bearer, for_backend
+from gateway.server.policies import Policies
+from gateway.sinks.result import Sink
+from gateway.telemetry.metrics import Metrics
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    client: HttpClient
+    metrics: Metrics
+    catalog: Catalog
+    policies: Policies
+    access: Access
+    admission: Admission
+    sinks: Sequence[Sink]
+
+    @cached_property
+    def keeps_messages(self) -> bool:
+        return any(sink.reads_messages for sink in self.sinks)
+
+    def backend_headers(self, request: web.BaseRequest, request_id: str) -> Headers:
+        # With keys of its own, or a backend of its own, turngate is the backend's only client.
+        replaces = self.settings.api_key or self.settings.model
+        return for_backend(request, request_id, bearer(self.settings.backend_api_key) if replaces else None)

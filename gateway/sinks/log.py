@@ -1,0 +1,102 @@
+"""The sink that logs one line for each request, and one for each rule that fired."""
+
+import re
+from functools import partial
+
+from gateway.api.chat.whole import ChatWhole
+from gateway.config import Settings
+from gateway.guard.rules.policy import Decision
+from gateway.jsontext import Json
+from gateway.sinks.result import RequestResult, Sink, outcome_of
+from gateway.telemetry.logs import log
+from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.redaction import redacted
+from gateway.turn import TurnResult
+
+_MAX_NAME = 128
+_TOOL_NAME = re.compile(r"[\w.-]{1,64}")
+_SHORTEST_KEY = 6  # a placeholder such as "x" would blot out every word that has that letter
+
+
+def log_sink(settings: Settings, _: Metrics) -> Sink:
+    return Sink(partial(_log, settings), reads_messages=settings.log_bodies)
+
+
+def _log(settings: Settings, result: RequestResult) -> None:
+    arrival = result.arrival
+    outcome = outcome_of(result.error)
+    line: Json = {
+        "request_id": arrival.request_id,
+        "api": arrival.api,
+        "model": result.model and result.model[:_MAX_NAME],
+        "status": result.status,
+        "outcome": outcome,
+        "duration_ms": round(result.duration * 1000, 1),
+        **result.crash,
+    }
+    if arrival.trace_id:
+        line["trace_id"] = arrival.trace_id
+    if result.error:
+        line["error"] = result.error.code
+    if result.turn:
+        _describe_turn(line, result.turn, arrival.at)
+        for decision in result.turn.decisions:
+            _log_decision(decision, arrival.request_id)
+    if settings.log_bodies:
+        keys = (*settings.api_key, settings.backend_api_key or "", arrival.key)
+        line |= redacted(_bodies(result), [key for key in keys if len(key) >= _SHORTEST_KEY])
+    if outcome in ("backend_error", "internal_error"):
+        log.error("request", **line)
+    else:
+        line["event"] = "request"
+        log.info_line(line)
+
+
+def _describe_turn(line: Json, turn: TurnResult, arrived_at: float) -> None:
+    reasons = [reason for choice in turn.choices if (reason := choice.attempts[-1].finish_reason)]
+    line["stream"] = bool(turn.request.stream)
+    line["finish_reason"] = ",".join(reasons)[:_MAX_NAME] or None
+    line["repairs"] = dict(turn.prompt.repairs)
+    line["rules"] = [decision.rule for decision in turn.decisions]
+    if turn.call_outcomes:
+        line["calls"] = turn.call_outcomes
+    if len(turn.exchanges) > 1:
+        line["attempts"] = len(turn.exchanges)
+    if turn.prompt.constraint:
+        line["constraint"] = turn.prompt.constraint
+    if turn.prompt.prefix:
+        line["prefix"] = turn.prompt.prefix
+    for kind, count in turn.tokens.items():
+        line[f"{kind}_tokens"] = count
+    if turn.first_output_at is not None:
+        line["first_token_ms"] = round((turn.first_output_at - arrived_at) * 1000, 1)
+
+
+def _log_decision(decision: Decision, request_id: str) -> None:
+    # The model writes the name, and could write anything there.
+    is_name = decision.tool is None or _TOOL_NAME.fullmatch(decision.tool)
+    log.info(
+        "policy_decision",
+        request_id=request_id,
+        policy=decision.policy,
+        policy_hash=decision.hash,
+        rule=decision.rule,
+        action=decision.action,
+        tool=decision.tool if is_name else "(not a name)",
+        enforced=decision.enforced,
+        condition_failed=decision.failed,
+    )
+
+
+def _bodies(result: RequestResult) -> Json:
+    """Give the request, and the reply as a whole chat completion, whatever form the client got."""
+    bodies = {} if result.body is None else {"request_body": result.body}
+    if result.error:
+        bodies["error_body"] = result.error.body()
+    if (turn := result.turn) and turn.head:
+        reply = ChatWhole()
+        reply.open(turn.head)
+        for index, choice in enumerate(turn.choices):
+            reply.write(index, list(choice.delivered))
+        bodies["reply_body"] = reply.reply(turn.usage)
+    return bodies

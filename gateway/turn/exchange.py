@@ -1,0 +1,198 @@
+"""One backend reply, read into the attempts that it feeds."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gateway.backends.faults import backend_fault
+from gateway.backends.replies.reader import Piece, ReplyReader
+from gateway.choice.attempt import Attempt
+from gateway.errors import ApiError
+from gateway.events import Extra, Released
+from gateway.fastpaths import FAST
+from gateway.guard.guard import Again
+from gateway.guard.reply_rules import NORMAL_ENDS
+from gateway.turn.ask import Ask, TurnSetup
+from gateway.turn.result import ExchangeResult
+from gateway.turn.writer import ReplyWriter
+from gateway.usage import Usage
+
+
+class Ended(NamedTuple):
+    """The backend's reply is over, or the rest of it is not wanted."""
+
+    data: bytes  # for the client, also before an error
+    error: ApiError | None = None
+
+
+class _Ending(NamedTuple):
+    """A finish reason that waits for the end of the reply, with the fields that came beside it."""
+
+    reason: str
+    extras: list[Extra]
+
+
+class Exchange:
+    """A choice's position is its index in the backend's reply, which may differ from the client's."""
+
+    def __init__(
+        self,
+        setup: TurnSetup,
+        ask: Ask,
+        reader: ReplyReader,
+        attempts: Sequence[Attempt],
+        writer: ReplyWriter,
+    ) -> None:
+        self.follow_ups: list[Ask] = []
+        self._setup = setup
+        self._ask = ask
+        self._reader = reader
+        self._writer = writer
+        self._running = dict(enumerate(attempts))
+        self._ending: dict[int, _Ending] = {}
+        self._stopped: set[int] = set()  # by a watcher, so the backend may go on writing
+        self._had_output = False
+        self._first_output_at: float | None = None
+        self._split_reasoning = False
+        self._parsed_calls = False
+
+    def feed(self, data: bytes) -> bytes | Ended:
+        """Take bytes of the backend's stream, and return bytes for the client."""
+        try:
+            if not (FAST.one_token_reads and self._take_one_token(data)):
+                self._take_read(data)
+        except ApiError as error:
+            return Ended(self._writer.take(), error)
+        if self._stopped and not self._running:
+            return Ended(self._writer.take())
+        return self.end() if self._reader.done else self._writer.take()
+
+    def end(self, whole_body: bytes | None = None) -> Ended:
+        """Take the end of the backend's stream, or its whole reply, which enters the stages as one piece."""
+        try:
+            for piece in self._reader.end() if whole_body is None else self._reader.whole(whole_body):
+                self._take(piece)
+            self._finish_the_rest()
+        except ApiError as error:
+            return Ended(self._writer.take(), error)
+        return Ended(self._writer.take())
+
+    def result(self) -> ExchangeResult:
+        usage = self._reader.usage
+        if usage and self._ask.reason == "first" and not self._ask.opens_turn:
+            usage = usage.without_prompt()
+        return ExchangeResult(
+            usage, self._had_output, self._first_output_at, self._split_reasoning, self._parsed_calls
+        )
+
+    def _take_one_token(self, data: bytes) -> bool:
+        """Take a read that is just one more token of a running choice, as nearly all are; else say no."""
+        envelope = self._reader.next_envelope
+        if envelope is None or self._ending or len(data) > self._setup.max_held:
+            return False
+        attempt = self._running.get(envelope.index)
+        if not (attempt and (text := envelope.only_text(data))):
+            return False
+        if events := attempt.feed_reasoning(text) if envelope.is_reasoning else attempt.feed(text):
+            self._writer.write(self._ask.choices.start + envelope.index, events)
+        if attempt.stop:
+            self._stop(envelope.index)
+        return True
+
+    def _take_read(self, data: bytes) -> None:
+        try:
+            for piece in self._reader.feed(data):
+                self._take(piece)
+        finally:
+            if self._first_output_at is None and self._had_output:
+                self._first_output_at = time.perf_counter()
+
+    def _take(self, piece: Piece) -> None:
+        position = piece.index
+        attempt = self._running.get(position)
+        if attempt is None or position in self._ending:
+            is_late = piece.has_output and position not in self._stopped
+            if is_late or position not in range(len(self._ask.choices)):
+                raise backend_fault("sent output for a choice that is not running", "backend_garbage")
+        if attempt is None:
+            return
+        events = self._feed_output(piece, attempt)
+        extras = _extras(piece, attempt)
+        if attempt.stop:
+            self._write(position, events)
+            self._stop(position)
+        elif piece.finish:
+            self._take_finish(position, piece.finish, events, extras)
+        else:
+            self._write(position, [*events, *extras])
+
+    def _feed_output(self, piece: Piece, attempt: Attempt) -> list[Released]:
+        self._had_output |= piece.has_output
+        events: list[Released] = []
+        if piece.reasoning is not None:
+            self._split_reasoning = True
+            events += attempt.feed_reasoning(piece.reasoning)
+        if piece.text:
+            events += attempt.feed(piece.text)
+        if piece.calls:
+            self._parsed_calls = True
+            events += attempt.feed_calls(piece.calls)
+        return events
+
+    def _take_finish(self, position: int, reason: str, events: list[Released], extras: list[Extra]) -> None:
+        keeps_partial_ids = (
+            self._setup.request.wants_token_ids or self._setup.profile.settings.return_token_ids
+        )
+        if reason == "error" or (reason == "abort" and not keeps_partial_ids):
+            raise backend_fault(f"ended the generation with {reason!r}", "backend_aborted")
+        # The last choice waits to see the reply end well. Parsed calls wait for the usage, which shows a cut.
+        is_last = len(self._running) - len(self._ending) <= 1 and not self._stopped
+        if is_last or position in self._ending or self._running[position].has_backend_calls:
+            ending = self._ending.setdefault(position, _Ending(reason, []))
+            ending.extras.extend(extra for extra in extras if extra.level != "reply")
+            self._write(position, events + [extra for extra in extras if extra.level == "reply"])
+        else:
+            self._write(position, events + self._finish(position, reason, extras))
+
+    def _stop(self, position: int) -> None:
+        self._stopped.add(position)
+        self._write(position, self._finish(position, "length", []))
+
+    def _finish_the_rest(self) -> None:
+        if len(self._ending) < len(self._running):
+            raise backend_fault("ended its reply without a finish reason", "backend_broke_off")
+        for position, (reason, extras) in self._ending.items():
+            attempt = self._running[position]
+            if reason in NORMAL_ENDS and attempt.has_backend_calls and self._hit_limit(position):
+                reason = "length"
+            if self._reader.trailer and len(self._running) == 1:
+                extras += _extras(self._reader.trailing(position), attempt)
+            self._write(position, self._finish(position, reason, extras))
+
+    def _hit_limit(self, position: int) -> bool:
+        """Tell from the counts whether a choice was cut, which a backend that parses calls may not say."""
+        usage = self._reader.usage or Usage({})
+        generated = self._reader.token_counts.get(position) or usage.completion // len(self._ask.choices)
+        context = self._setup.profile.context_length
+        limit = self._setup.request.output_limit
+        fills_context = context is not None and usage.prompt + generated >= context
+        return fills_context or (limit is not None and 0 < limit <= generated)
+
+    def _finish(self, position: int, reason: str, extras: list[Extra]) -> list[Released]:
+        ending = self._running.pop(position).finish(reason)
+        if isinstance(ending, Again):
+            self.follow_ups.append(self._ask.follow_up(self._ask.choices[position], ending))
+            return ending.events  # without the fields that say how the rejected attempt ended
+        return [*extras, *ending.events]
+
+    def _write(self, position: int, events: list[Released]) -> None:
+        self._writer.open(self._reader.head)
+        self._writer.write(self._ask.choices.start + position, events)
+
+
+def _extras(piece: Piece, attempt: Attempt) -> list[Extra]:
+    """Give those of a piece's other fields that may go out now."""
+    extras = [*piece.extras]
+    for extra in piece.sampled:
+        extras += attempt.feed_sampled(extra)
+    return extras

@@ -1,0 +1,71 @@
+"""What a turn ends in, however it ends."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gateway.api.wire import ReplyHead
+from gateway.choice.attempt import AttemptResult
+from gateway.events import Released
+from gateway.guard.rules.policy import Decision
+from gateway.request import ChatRequest
+from gateway.usage import Usage
+
+
+class PromptNotes(NamedTuple):
+    """What was done to make the backend's request."""
+
+    repairs: Counter[str]
+    constraint: str | None = None  # "tag", "schema" or "unenforced"
+    prefix: str | None = None  # in token mode, what became of echoed ids
+
+
+class ExchangeResult(NamedTuple):
+    """One request that the backend answered."""
+
+    usage: Usage | None
+    had_output: bool
+    first_output_at: float | None  # by `time.perf_counter`; only for a stream
+    split_reasoning: bool  # the backend did
+    parsed_calls: bool
+
+
+class ChoiceResult(NamedTuple):
+    attempts: Sequence[AttemptResult]
+    delivered: Sequence[Released]  # only if the setup keeps messages
+
+
+class TurnResult(NamedTuple):
+    request: ChatRequest
+    prompt: PromptNotes
+    exchanges: Sequence[ExchangeResult]
+    head: ReplyHead | None
+    choices: Sequence[ChoiceResult]  # those that were begun
+    usage: Usage | None
+    # The rest sums up the above, once for all sinks.
+    tokens: dict[str, int]  # by kind, where there are any
+    call_outcomes: dict[str, int]
+    decisions: Sequence[Decision]
+    first_output_at: float | None
+
+    @classmethod
+    def of(
+        cls,
+        request: ChatRequest,
+        prompt: PromptNotes,
+        exchanges: Sequence[ExchangeResult],
+        head: ReplyHead | None,
+        choices: Sequence[ChoiceResult],
+        usage: Usage | None,
+    ) -> "TurnResult":
+        outcomes: dict[str, int] = {}
+        decisions: list[Decision] = []
+        for choice in choices:
+            for attempt in choice.attempts:
+                decisions += attempt.decisions
+                for call in attempt.calls:
+                    if call.outcome:
+                        outcomes[call.outcome] = outcomes.get(call.outcome, 0) + 1
+        tokens = usage.by_kind() if usage else {}
+        first = min([at for each in exchanges if (at := each.first_output_at)], default=None)
+        return cls(request, prompt, exchanges, head, choices, usage, tokens, outcomes, decisions, first)

@@ -1,0 +1,11 @@
+"""A watcher that stops the model after its first sentence."""
+
+from gateway.choice.watcher import Stop
+
+
+class FirstSentence:
+    def __init__(self, setup, ask):
+        pass
+
+    def watch(self, event):
+        return Stop(event.text.index(".") + 1) if "." in event.text else None
