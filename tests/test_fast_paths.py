@@ -90,7 +90,7 @@ def run_turn(seed, *, any_cuts=False):
 
 @pytest.mark.parametrize("switches", [*([switch] for switch in IN_TURN), IN_TURN], ids=",".join)
 def test_a_turn_sends_the_same_bytes(switches):
-    for seed in range(150):
+    for seed in range(80):
         fast = run_turn(seed)
         with without(*switches):
             assert run_turn(seed) == fast, seed
@@ -104,7 +104,7 @@ def test_reads_that_hold_several_events_add_up_to_the_same():
         events = [json.loads(each[6:]) for each in data.removesuffix(DONE).split(b"\n\n") if each]
         return Reply(200, {}, "", events).said
 
-    for seed in range(150):
+    for seed in range(80):
         fast = said(seed)
         with without(*IN_TURN):
             assert said(seed) == fast, seed

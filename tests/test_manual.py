@@ -14,7 +14,7 @@ from gateway.cli import main
 from gateway.config.load import load_settings
 from gateway.prompt.tokens.encode import PREFIX_OUTCOMES
 from tests.support import settings_table
-from tests.support.gateway import hermes, tool
+from tests.support.gateway import Said, hermes, tool
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -80,3 +80,23 @@ async def test_the_readmes_policy(serve, backend, tmp_path):
     for amount, finish in ((500, "tool_calls"), (501, "stop")):
         backend.say(hermes("refund_order", amount=amount))
         assert (await gateway.both(tools=[tool("refund_order", amount="integer")])).finish == finish
+
+
+async def test_first_use(serve, backend, tmp_path):
+    _, request, scrape = blocks("first-use.md", "sh")
+    body = json.loads(shlex.split(request)[-1])
+    backend.say(hermes("refund", amount=900))
+    assert (await (await serve()).post(body)).said.calls == [("refund", {"amount": 900})]
+
+    (tmp_path / "refunds.yaml").write_text(blocks("first-use.md", "yaml")[0])
+    gateway = await serve(policy=str(tmp_path / "refunds.yaml"))
+    assert (await gateway.post(body)).said == Said("A refund over 500 needs a person.", finish="stop")
+    assert await gateway.metric(shlex.split(scrape)[-1].removeprefix("^turngate_")) == 1
+
+
+def test_the_architecture_page_names_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert named
+    assert [
+        name for name in named if not ((ROOT / "gateway" / name).exists() or (ROOT / name).exists())
+    ] == []

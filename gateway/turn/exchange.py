@@ -48,6 +48,7 @@ class Exchange:
         self._ask = ask
         self._reader = reader
         self._writer = writer
+        self._unsent: list[bytes] = []
         self._running = dict(enumerate(attempts))
         self._ending: dict[int, _Ending] = {}
         self._stopped: set[int] = set()  # by a watcher, so the backend may go on writing
@@ -59,13 +60,16 @@ class Exchange:
     def feed(self, data: bytes) -> bytes | Ended:
         """Take bytes of the backend's stream, and return bytes for the client."""
         try:
-            if not (FAST.one_token_reads and self._take_one_token(data)):
-                self._take_read(data)
+            if FAST.one_token_reads and (written := self._take_one_token(data)) is not None:
+                return written
+            for piece in self._reader.feed(data):
+                self._take(piece)
         except ApiError as error:
-            return Ended(self._writer.take(), error)
-        if self._stopped and not self._running:
-            return Ended(self._writer.take())
-        return self.end() if self._reader.done else self._writer.take()
+            return Ended(self._flush(), error)
+        finally:
+            if self._first_output_at is None and self._had_output:
+                self._first_output_at = time.perf_counter()
+        return self.end() if self._reader.done else self._output()
 
     def end(self, whole_body: bytes | None = None) -> Ended:
         """Take the end of the backend's stream, or its whole reply, which enters the stages as one piece."""
@@ -74,8 +78,8 @@ class Exchange:
                 self._take(piece)
             self._finish_the_rest()
         except ApiError as error:
-            return Ended(self._writer.take(), error)
-        return Ended(self._writer.take())
+            return Ended(self._flush(), error)
+        return Ended(self._flush())
 
     def result(self) -> ExchangeResult:
         usage = self._reader.usage
@@ -85,27 +89,19 @@ class Exchange:
             usage, self._had_output, self._first_output_at, self._split_reasoning, self._parsed_calls
         )
 
-    def _take_one_token(self, data: bytes) -> bool:
-        """Take a read that is just one more token of a running choice, as nearly all are; else say no."""
+    def _take_one_token(self, data: bytes) -> bytes | Ended | None:
+        """Take a read that is just one more token of a running choice, as nearly all are. Else None."""
         envelope = self._reader.next_envelope
         if envelope is None or self._ending or len(data) > self._setup.max_held:
-            return False
+            return None
         attempt = self._running.get(envelope.index)
         if not (attempt and (text := envelope.only_text(data))):
-            return False
-        if events := attempt.feed_reasoning(text) if envelope.is_reasoning else attempt.feed(text):
-            self._writer.write(self._ask.choices.start + envelope.index, events)
+            return None
+        events = attempt.feed_reasoning(text) if envelope.is_reasoning else attempt.feed(text)
         if attempt.stop:
-            self._stop(envelope.index)
-        return True
-
-    def _take_read(self, data: bytes) -> None:
-        try:
-            for piece in self._reader.feed(data):
-                self._take(piece)
-        finally:
-            if self._first_output_at is None and self._had_output:
-                self._first_output_at = time.perf_counter()
+            self._stop(envelope.index, events)
+            return self._output()
+        return self._writer.write(self._ask.choices.start + envelope.index, events) if events else b""
 
     def _take(self, piece: Piece) -> None:
         position = piece.index
@@ -119,8 +115,7 @@ class Exchange:
         events = self._feed_output(piece, attempt)
         extras = _extras(piece, attempt)
         if attempt.stop:
-            self._write(position, events)
-            self._stop(position)
+            self._stop(position, events)
         elif piece.finish:
             self._take_finish(position, piece.finish, events, extras)
         else:
@@ -154,9 +149,9 @@ class Exchange:
         else:
             self._write(position, events + self._finish(position, reason, extras))
 
-    def _stop(self, position: int) -> None:
+    def _stop(self, position: int, events: list[Released]) -> None:
         self._stopped.add(position)
-        self._write(position, self._finish(position, "length", []))
+        self._write(position, events + self._finish(position, "length", []))
 
     def _finish_the_rest(self) -> None:
         if len(self._ending) < len(self._running):
@@ -187,7 +182,16 @@ class Exchange:
 
     def _write(self, position: int, events: list[Released]) -> None:
         self._writer.open(self._reader.head)
-        self._writer.write(self._ask.choices.start + position, events)
+        self._unsent.append(self._writer.write(self._ask.choices.start + position, events))
+
+    def _flush(self) -> bytes:
+        data = b"".join(self._unsent)
+        self._unsent.clear()
+        return data
+
+    def _output(self) -> bytes | Ended:
+        """Hand over the client's bytes. Once watchers have stopped every choice, no more is wanted."""
+        return Ended(self._flush()) if self._stopped and not self._running else self._flush()
 
 
 def _extras(piece: Piece, attempt: Attempt) -> list[Extra]:

@@ -16,7 +16,6 @@ class ReplyWriter:
         self._encoder = encoder
         self._setup = setup
         self._room = setup.max_held if setup.keeps_messages else 0
-        self._unsent: list[bytes] = []
 
     def open(self, backend_head: Json) -> None:
         """Begin the reply under the backend's id and model, unless it has begun."""
@@ -35,15 +34,9 @@ class ReplyWriter:
         self.head = ReplyHead(reply_id, created, model, self._setup.profile.reasoning_fields, others)
         self._encoder.open(self.head)
 
-    def write(self, index: int, events: list[Released]) -> None:
+    def write(self, index: int, events: list[Released]) -> bytes:
         data = self._encoder.write(index, events)
-        self._unsent.append(data)
         if self._room > 0:
             self.delivered.setdefault(index, []).extend(events)
             self._room -= len(data)
-
-    def take(self) -> bytes:
-        """Hand over what has been written since the last time."""
-        data = b"".join(self._unsent)
-        self._unsent.clear()
         return data
