@@ -15,8 +15,8 @@ from gateway.backends.dialects import DIALECTS
 from gateway.backends.dialects.generic import ServedModel
 from gateway.config import ModelSettings
 from gateway.fastpaths import FAST
-from gateway.loaders.model import ModelFiles
 from gateway.loaders.policies import load_policy
+from gateway.loaders.tokenizer import ModelFiles
 from gateway.profile import resolve_profile
 from gateway.turn import Ask, BackendHints, Turn, TurnSetup
 from tests.support.backend import DONE, chunk

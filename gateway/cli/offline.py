@@ -14,20 +14,18 @@ from gateway.profile.conflicts import check_conflicts
 
 
 class Offline:
-    """Assumes a backend that returns raw output, as vLLM without parsers does."""
+    """Resolves models for a backend that returns raw output, as vLLM without parsers does."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._files = cache(load_model_files)
-        self._known: dict[tuple[str | None, str | None], tuple[Profile, list[Policy]]] = {}
+        self.files = cache(load_model_files)
+        self._resolved = cache(self._resolve)
 
     def model(self, name: str | None, mode: str | None = None) -> tuple[Profile, list[Policy]]:
-        """Raises SetupError."""
+        """The model's profile and policies, in `mode` if one is given. Raises SetupError."""
         # Of a name that has no settings, only whether it says gpt-oss matters.
         name = name if name in self._settings.models else "gpt-oss" if is_gpt_oss(name) else None
-        if (name, mode) not in self._known:
-            self._known[name, mode] = self._resolve(name, mode)
-        return self._known[name, mode]
+        return self._resolved(name, mode)
 
     def _resolve(self, name: str | None, mode: str | None) -> tuple[Profile, list[Policy]]:
         settings = self._settings.for_model(name)
@@ -35,7 +33,7 @@ class Offline:
         policies = [load_policy(source) for source in dict.fromkeys(settings.policy)]
         for policy in policies:
             check_conflicts([settings], policy)
-        files = self._files(settings.tokenizer, settings.chat_template)
+        files = self.files(settings.tokenizer, settings.chat_template)
         check_parsers(settings, files, name)
         dialect = DIALECTS.get(self._settings.backend_kind, DIALECTS["vllm"])
         served = ServedModel(name, returns_markers=lambda _: True)

@@ -12,17 +12,9 @@ from gateway.config.load import flag_of, is_repeatable, load_settings
 
 Command = Callable[..., None]
 
-ALL_SETTINGS = (
-    "backend",
-    "model",
-    *ModelSettings.model_fields,
-    *(
-        field
-        for field in Settings.model_fields
-        if field not in (*ModelSettings.model_fields, "backend", "model", "models")
-    ),
-)
 MODEL_SETTINGS = tuple(ModelSettings.model_fields)
+_FIRST = ("backend", "model", *MODEL_SETTINGS)
+ALL_SETTINGS = (*_FIRST, *(field for field in Settings.model_fields if field not in (*_FIRST, "models")))
 
 
 def with_settings(fields: tuple[str, ...]) -> Callable[[Command], Command]:
@@ -33,11 +25,8 @@ def with_settings(fields: tuple[str, ...]) -> Callable[[Command], Command]:
         def run(config: str | None, **arguments: Any) -> None:
             source = click.get_current_context().get_parameter_source
             values = {field: arguments.pop(field) for field in fields}
-            given = {
-                field: value
-                for field, value in values.items()
-                if source(field) is ParameterSource.COMMANDLINE
-            }
+            flagged = [field for field in fields if source(field) is ParameterSource.COMMANDLINE]
+            given = {field: values[field] for field in flagged}
             command(settings=load_settings(given, config), **arguments)
 
         decorated: Command = run

@@ -14,6 +14,7 @@ from gateway.errors import ApiError, bad_request
 from gateway.turn import Ask, BackendHints, Turn, TurnSetup
 
 _PLACEHOLDER = [{"role": "user", "content": ""}]
+_NO_PARSERS = "Warning: name the parsers, or give --tokenizer or --chat-template to find them."
 _SETTINGS = tuple(field for field in MODEL_SETTINGS if field not in ("return_token_ids", "stream_arguments"))
 
 
@@ -28,13 +29,9 @@ def command(settings: Settings, file: BinaryIO) -> None:
     """
     offline, failures = Offline(settings), 0
     profile, _ = offline.model(None, "chat")
-    if (
-        not (settings.models or profile.detection)
-        and settings.tool_call_parser == settings.reasoning_parser == "auto"
-    ):
-        click.echo(
-            "Warning: name the parsers, or give --tokenizer or --chat-template to find them.", err=True
-        )
+    both_auto = settings.tool_call_parser == settings.reasoning_parser == "auto"
+    if both_auto and not (settings.models or profile.detection):
+        click.echo(_NO_PARSERS, err=True)
     size = os.fstat(file.fileno()).st_size if sys.stderr.isatty() else None  # 0 for a pipe
     with tqdm(total=size or None, unit="B", unit_scale=True, disable=None, leave=False) as progress:
         for number, line in enumerate(file, 1):
@@ -53,7 +50,7 @@ def command(settings: Settings, file: BinaryIO) -> None:
 
 
 def _cause(error: ValueError) -> str:
-    """The decoder counts lines within the one line that it was given."""
+    """The decoder's message without its line number, which counts within the one line that it got."""
     return str(error).replace("line 1 ", "")
 
 

@@ -17,6 +17,8 @@ from gateway.request import ChatRequest
 from gateway.turn import Ask
 from gateway.turn.prepare import encode_prompt, fit_to_template
 
+Rendered = tuple[str, Counter[str]]  # a prompt, and the repairs that were made
+
 _SETTINGS = (
     *("tokenizer", "chat_template", "default_chat_template_kwargs", "inline_reasoning"),
     *("tool_call_parser", "reasoning_parser", "mode"),
@@ -40,13 +42,11 @@ def command(settings: Settings, file: TextIO, ids: bool) -> None:
     if not own.tokenizer and (ids or not own.chat_template):
         raise SetupError("--ids needs --tokenizer." if ids else "Give --tokenizer or --chat-template.")
     offline = Offline(settings)
-    profile, _ = offline.model(request.model, "tokens" if ids else "chat")
-    if profile.tokenizer:
-        profile, _ = offline.model(request.model, "tokens")
+    can_encode = offline.files(own.tokenizer, own.chat_template).tokenizer is not None
+    profile, _ = offline.model(request.model, "tokens" if ids or can_encode else "chat")
     conversation = clean(request, own.default_chat_template_kwargs)
-    text, repairs = _from_ids(request, conversation, profile, ids) or _from_text(
-        request, conversation, profile
-    )
+    encoded = _from_ids(request, conversation, profile, ids)
+    text, repairs = encoded or _from_text(request, conversation, profile)
     # `color` keeps click from stripping escape codes, which are the prompt's own.
     click.echo(jsontext.well_formed(text), nl=ids, color=True)
     made = ", ".join(f"{kind} ({count})" for kind, count in sorted(repairs.items()))
@@ -55,7 +55,7 @@ def command(settings: Settings, file: TextIO, ids: bool) -> None:
 
 def _from_ids(
     request: ChatRequest, conversation: Conversation, profile: Profile, ids: bool
-) -> tuple[str, Counter[str]] | None:
+) -> Rendered | None:
     mode = profile.token_mode
     if mode is None or (conversation.has_media and not ids):
         return None
@@ -67,9 +67,7 @@ def _from_ids(
     return (mode.tokenizer.decode(prompt.ids), prompt.repairs) if prompt.prefix == "kept" else None
 
 
-def _from_text(
-    request: ChatRequest, conversation: Conversation, profile: Profile
-) -> tuple[str, Counter[str]]:
+def _from_text(request: ChatRequest, conversation: Conversation, profile: Profile) -> Rendered:
     if profile.template is None:
         raise SetupError("The tokenizer has no chat template: give --chat-template.")
     conversation = fit_to_template(conversation, profile)

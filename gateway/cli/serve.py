@@ -27,10 +27,10 @@ def command(settings: Settings) -> None:
 
 @contextmanager
 def _without_unused_imports() -> Iterator[None]:
-    """On import, structlog loads rich if it is installed, and aiohttp reads every CA certificate twice for
-    its client. The server uses neither, and they would take a quarter of its start-up time."""
+    """Keep structlog from loading rich, and aiohttp from reading every CA certificate twice for its client.
+    The server uses neither, and they would take a quarter of its start-up time."""
     nowhere = {"SSL_CERT_FILE": os.devnull, "SSL_CERT_DIR": os.devnull}
-    before = {name: os.environ.get(name) for name in nowhere}
+    before = {name: os.environ[name] for name in nowhere if name in os.environ}
     hides_rich = "rich" not in sys.modules
     os.environ.update(nowhere)
     if hides_rich:
@@ -40,8 +40,6 @@ def _without_unused_imports() -> Iterator[None]:
     finally:
         if hides_rich:
             del sys.modules["rich"]
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        for name in nowhere:
+            del os.environ[name]
+        os.environ.update(before)

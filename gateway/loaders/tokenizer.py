@@ -2,13 +2,14 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gateway.errors import SetupError
 from gateway.jsontext import Json
 from gateway.loaders.records import read_text
+from gateway.prompt.template import ChatTemplate
 from gateway.prompt.tokens.tokenizer import AddedToken, Tokenizer
 
 _TEMPLATE_FILES = ("additional_chat_templates/tool_use.jinja", "chat_template.jinja")
@@ -22,17 +23,20 @@ _LONGEST_REAL_CONTEXT = 10**9
 
 
 @dataclass(frozen=True)
-class TokenizerFiles:
-    tokenizer: Tokenizer | None  # None without a tokenizer.json
-    chat_template: str | None
-    variables: dict[str, str]  # bos_token, eos_token and their like
-    end_of_turn_ids: frozenset[int]
-    config: Json  # tokenizer_config.json
-    context_length: int | None
+class ModelFiles:
+    """What a model's files say. The defaults stand for a model of which there are none."""
+
+    tokenizer: Tokenizer | None = None  # None without a tokenizer.json
+    chat_template: str | None = None  # the tokenizer's own
+    variables: dict[str, str] = field(default_factory=dict)  # bos_token, eos_token and their like
+    end_of_turn_ids: frozenset[int] = frozenset()
+    config: Json = field(default_factory=dict)  # tokenizer_config.json
+    context_length: int | None = None
+    template: ChatTemplate | None = None  # the one in use, which `load_model_files` compiles
 
 
-def load_tokenizer(repo_or_folder: str) -> TokenizerFiles:
-    """Raises SetupError, with the cause."""
+def load_tokenizer(repo_or_folder: str) -> ModelFiles:
+    """Read the tokenizer and what is kept beside it. Raises SetupError, with the cause."""
     folder = _locate(repo_or_folder)
     config = _read_object(folder / "tokenizer_config.json")
     model_config = _read_object(folder / "config.json")
@@ -48,7 +52,7 @@ def load_tokenizer(repo_or_folder: str) -> TokenizerFiles:
     end_ids = listed if isinstance(listed, list) else [listed]
     if tokenizer and "eos_token" in variables:
         end_ids = [*end_ids, tokenizer.token_id(variables["eos_token"])]
-    return TokenizerFiles(
+    return ModelFiles(
         tokenizer=tokenizer,
         chat_template=template,
         variables=variables,

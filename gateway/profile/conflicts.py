@@ -8,16 +8,15 @@ from gateway.guard.rules.policy import Policy
 
 
 def check_conflicts(users: Sequence[ModelSettings], policy: Policy) -> None:
-    """Two settings hand the client what these rules would withhold. Raises SetupError."""
+    """Raise SetupError if a setting would hand the client what one of the policy's rules withholds."""
     for settings in users if policy.enforcing else ():
         for rule in policy.rules:
             if settings.stream_arguments and rule.action in ("deny", "retry"):
-                flag, reason = "--stream-arguments", "a call that has been sent cannot be withdrawn"
+                flag = "--stream-arguments"
+                reason = "a call that has been sent cannot be withdrawn"
             elif settings.return_token_ids and rule.action in ("mask", "retry"):
-                flag, reason = (
-                    "--return-token-ids",
-                    "the ids would not be those of the reply that the client gets",
-                )
+                flag = "--return-token-ids"
+                reason = "the ids would not be those of the reply that the client gets"
             else:
                 continue
             rule_name = f"the {rule.action} rule {rule.name!r} of policy {policy.name!r}"

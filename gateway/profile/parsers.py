@@ -23,11 +23,8 @@ class ParserChoice:
 
 def named_parsers(settings: ModelSettings) -> tuple[str | None, str | None]:
     """Those that the operator has named. Raises SetupError."""
-    tool, reasoning = (
-        None if name in (AUTO, NONE) else name
-        for name in (settings.tool_call_parser, settings.reasoning_parser)
-    )
-    return canonical_names(tool, reasoning)
+    given = (settings.tool_call_parser, settings.reasoning_parser)
+    return canonical_names(*(None if name in (AUTO, NONE) else name for name in given))
 
 
 def choose_parsers(
@@ -37,14 +34,21 @@ def choose_parsers(
     *,
     is_gpt_oss: bool,
 ) -> ParserChoice:
+    """The named parsers, and for `auto` those found, if the backend leaves their markers in the text."""
+
+    def can_parse(tool: str | None, reasoning: str | None) -> bool:
+        return returns_markers(markers_of(choose_syntax(tool, reasoning)))
+
     tool, reasoning = named_parsers(settings)
     if FROM_TOKENIZER in (tool, reasoning):
         return ParserChoice(tool, reasoning)
-    found_tool, found_reasoning = (
-        (detection.tool_parser, detection.reasoning_parser) if detection else (None, None)
-    )
+    found_tool = detection.tool_parser if detection else None
+    found_reasoning = detection.reasoning_parser if detection else None
     if is_gpt_oss or (found_tool, found_reasoning) == HARMONY_NAMES:
-        return _harmony(settings, (tool, reasoning), returns_markers)
+        both_off = settings.tool_call_parser == settings.reasoning_parser == NONE
+        if not both_off and (tool or reasoning or can_parse(*HARMONY_NAMES)):
+            return _harmony_in_place_of(tool, reasoning)
+        return ParserChoice(None, None)
     warnings = []
     if detection:
         warnings += _misfit(TOOL_PARSERS.flag, tool, found_tool, detection.fitting_tool_parsers)
@@ -53,29 +57,14 @@ def choose_parsers(
         )
     if tool and not reasoning and not found_reasoning:
         found_reasoning = TOOL_PARSERS[tool].companion
-    if (
-        settings.tool_call_parser == AUTO
-        and found_tool
-        and returns_markers(markers_of(choose_syntax(found_tool, None)))
-    ):
+    if settings.tool_call_parser == AUTO and found_tool and can_parse(found_tool, None):
         tool = found_tool
-    if (
-        settings.reasoning_parser == AUTO
-        and found_reasoning
-        and returns_markers(markers_of(choose_syntax(None, found_reasoning)))
-    ):
+    if settings.reasoning_parser == AUTO and found_reasoning and can_parse(None, found_reasoning):
         reasoning = found_reasoning
     return ParserChoice(tool, reasoning, tuple(warnings))
 
 
-def _harmony(
-    settings: ModelSettings,
-    named: tuple[str | None, str | None],
-    returns_markers: Callable[[Sequence[str]], bool],
-) -> ParserChoice:
-    both_off = settings.tool_call_parser == settings.reasoning_parser == NONE
-    if both_off or not (any(named) or returns_markers(markers_of(choose_syntax(*HARMONY_NAMES)))):
-        return ParserChoice(None, None)
+def _harmony_in_place_of(*named: str | None) -> ParserChoice:
     warnings = [
         f"{name} does not fit a gpt-oss model, which writes Harmony; {harmony} is used instead."
         for name, harmony in zip(named, HARMONY_NAMES, strict=True)

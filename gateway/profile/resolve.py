@@ -8,7 +8,7 @@ from gateway.backends.dialects import Dialect
 from gateway.backends.dialects.generic import ServedModel
 from gateway.config import ModelSettings
 from gateway.errors import SetupError
-from gateway.loaders.model import ModelFiles
+from gateway.loaders.tokenizer import ModelFiles
 from gateway.parsing.choose import advice, choose_syntax, is_gpt_oss
 from gateway.parsing.engine import Syntax
 from gateway.parsing.markers import spelled
@@ -27,13 +27,12 @@ _SPARE_TOKEN = re.compile(r"reserved|unused|SPECIAL_\d|placeholder")
 
 def check_parsers(settings: ModelSettings, files: ModelFiles, model_name: str | None) -> Syntax:
     """The checks on named parsers that need no backend. Raises SetupError."""
-    tokenizer = files.tokenizer
     try:
         return choose_syntax(
             *named_parsers(settings),
-            vocabulary=tokenizer.tokenizer.get_vocab() if tokenizer and tokenizer.tokenizer else None,
+            vocabulary=files.tokenizer.get_vocab() if files.tokenizer else None,
             options=settings.default_chat_template_kwargs,
-            response_template=tokenizer.config.get("response_template") if tokenizer else None,
+            response_template=files.config.get("response_template"),
         )
     except SetupError as error:
         model_name = model_name or settings.tokenizer
@@ -45,7 +44,7 @@ def check_parsers(settings: ModelSettings, files: ModelFiles, model_name: str | 
 def resolve_profile(
     settings: ModelSettings, files: ModelFiles, served: ServedModel, dialect: Dialect
 ) -> Profile:
-    """Raises SetupError."""
+    """Choose the parsers, and probe the template for its limits. Raises SetupError."""
     template = files.template or _served_template(served)
     render = template.render if template else served.render
     end_of_turn = _end_of_turn(files, served)
@@ -56,12 +55,9 @@ def resolve_profile(
         detect(render, source, options=stand_in | options, end_of_turn=end_of_turn) if render else None
     )
     names = [name for name in (served.name, served.root, settings.tokenizer) if name]
-    parsers = choose_parsers(
-        settings,
-        detection,
-        (lambda _: True) if settings.mode == "tokens" else served.returns_markers,
-        is_gpt_oss=any(map(is_gpt_oss, names)),
-    )
+    in_tokens = settings.mode == "tokens"
+    returns_markers = (lambda _: True) if in_tokens else served.returns_markers
+    parsers = choose_parsers(settings, detection, returns_markers, is_gpt_oss=any(map(is_gpt_oss, names)))
     if FROM_TOKENIZER in (parsers.tool, parsers.reasoning):
         syntax = _described_syntax(settings, files, served.name)
     else:
@@ -75,9 +71,10 @@ def resolve_profile(
         settings.inline_reasoning == "auto" and quirks.reasoning_field is None
     )
     inline_markers = _reasoning_markers(syntax) if inlines else None
-    tokenizer = files.tokenizer.tokenizer if files.tokenizer else None
+    tokenizer = files.tokenizer
     warnings = [*parsers.warnings, *filter(None, (advice(parsers.tool, name) for name in names))]
     backend_render = served.render or render  # a backend may have template options of its own
+    prompt_end_matters = syntax.reasoning or syntax.layout
     return Profile(
         settings=settings,
         dialect=dialect,
@@ -89,15 +86,11 @@ def resolve_profile(
         detection=detection,
         quirks=quirks,
         template=template,
-        openings=Openings(backend_render, options)
-        if backend_render and (syntax.reasoning or syntax.layout)
-        else None,
+        openings=Openings(backend_render, options) if backend_render and prompt_end_matters else None,
         tokenizer=tokenizer,
         vocabulary=[token.content for token in tokenizer.added_tokens.values()] if tokenizer else None,
-        token_mode=_token_mode(files, template, quirks, syntax, inline_markers)
-        if settings.mode == "tokens"
-        else None,
-        context_length=served.context_length or (files.tokenizer.context_length if files.tokenizer else None),
+        token_mode=_token_mode(files, template, quirks, syntax, inline_markers) if in_tokens else None,
+        context_length=served.context_length or files.context_length,
         warnings=tuple(dict.fromkeys(warnings)),
     )
 
@@ -112,18 +105,16 @@ def _described_syntax(settings: ModelSettings, files: ModelFiles, model_name: st
 
 
 def _served_template(served: ServedModel) -> ChatTemplate | None:
-    """A backend's own template engine may accept what jinja2 does not."""
+    """The backend's template, if it compiles: its own engine may accept what jinja2 does not."""
     with suppress(SetupError):
         return ChatTemplate(served.template, served.variables) if served.template else None
     return None
 
 
 def _end_of_turn(files: ModelFiles, served: ServedModel) -> tuple[str, ...]:
-    tokens = [served.variables.get("eos_token")]
-    if found := files.tokenizer:
-        tokens.append(found.variables.get("eos_token"))
-        if found.tokenizer:
-            tokens += [found.tokenizer.decode([token_id]) for token_id in sorted(found.end_of_turn_ids)]
+    tokens = [served.variables.get("eos_token"), files.variables.get("eos_token")]
+    if files.tokenizer:
+        tokens += [files.tokenizer.decode([token_id]) for token_id in sorted(files.end_of_turn_ids)]
     return tuple(dict.fromkeys(token for token in tokens if token and token.strip()))
 
 
@@ -146,22 +137,19 @@ def _token_mode(
     syntax: Syntax,
     inline_markers: tuple[str, str] | None,
 ) -> TokenMode:
-    if not (files.tokenizer and (tokenizer := files.tokenizer.tokenizer)):
+    if not (tokenizer := files.tokenizer):
         raise SetupError("--mode tokens needs --tokenizer, a repo or folder that has a tokenizer.json.")
     if template is None:
         raise SetupError(
             "--mode tokens needs a chat template, and the tokenizer has none: give --chat-template."
         )
-    encoder = PromptEncoder(
-        template, tokenizer, quirks, files.tokenizer.end_of_turn_ids, inline_markers or ()
-    )
+    encoder = PromptEncoder(template, tokenizer, quirks, files.end_of_turn_ids, inline_markers or ())
     special = [
         token.content
         for token in tokenizer.added_tokens.values()
         if token.special and not _SPARE_TOKEN.search(token.content)
     ]
     markers = " ".join(markers_of(syntax))
-    is_described = bool(files.tokenizer.config.get("response_template"))
-    return TokenMode(
-        encoder, tokenizer, tuple(special), is_described or any(token in markers for token in special)
-    )
+    is_described = bool(files.config.get("response_template"))
+    has_special_markers = is_described or any(token in markers for token in special)
+    return TokenMode(encoder, tokenizer, tuple(special), has_special_markers)
