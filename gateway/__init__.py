@@ -6,21 +6,9 @@ The names here are the parsing library. They load on first use, since the comman
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gateway.library import (
-        MinimalTokenizer,
-        ParsedMessage,
-        StreamingParser,
-        build_parser,
-        count_reasoning_tokens,
-        get_parser,
-        get_reasoning_parser,
-        get_tool_parser,
-        parse_message,
-        tool_call_finish_reason,
-        validate_parser_tokenizer,
-    )
+    from gateway.library import *  # noqa: F403
 
-__all__ = [
+__all__ = [  # noqa: F405
     "MinimalTokenizer",
     "ParsedMessage",
     "StreamingParser",

@@ -23,14 +23,14 @@ class TooDeepError(ValueError):
     """The value is nested deeper than allowed."""
 
 
-def _finite(text: str) -> float:
+def finite_float(text: str) -> float:
     number = float(text)
     if not math.isfinite(number):
         raise ValueError("JSON numbers must be finite")
     return number
 
 
-_EXACT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_EXACT = json.JSONDecoder(parse_float=finite_float, parse_constant=finite_float)
 _SPACED = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 

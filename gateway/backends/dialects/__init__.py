@@ -12,5 +12,5 @@ DIALECTS = {dialect.kind: dialect for dialect in (Dialect(), VLLM(), LlamaServer
 
 
 def recognize(owned_by: object) -> Dialect:
-    """By what `/v1/models` says of a model's owner."""
+    """Find the dialect by what `/v1/models` says of a model's owner."""
     return next((found for found in DIALECTS.values() if found.owner == owned_by), DIALECTS["generic"])

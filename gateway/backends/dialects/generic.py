@@ -11,6 +11,9 @@ from gateway.prompt.clean import Conversation
 from gateway.prompt.forcing.constraint import Constraint
 from gateway.prompt.template import Render
 
+Route = tuple[str, type[TokenReader]]  # a path that takes token ids, and what reads its replies
+COMPLETIONS: Route = ("/v1/completions", TokenReader)
+
 
 class Fetch(Protocol):
     """A blocking request: POST with a body, else GET. Raises BackendError unless the answer is a 200."""
@@ -40,19 +43,21 @@ class Dialect:
     history_reasoning_fields: tuple[str, ...] = ("reasoning", "reasoning_content")
     takes_tags = False
     takes_schemas = False
+    returns_markers = False  # its chat route can leave control tokens in the text
     counts_by_ids = False  # its chat route returns each choice's ids on request
     reusable_after_stream = True
     samples_one_choice = False  # in token mode; then each choice is a request of its own
     strips_special_tokens = False  # from the text of completions, whatever it is asked
 
     def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
-        """`listed` is the model's entry in `/v1/models`."""
+        """Find out about the model whose entry in `/v1/models` is `listed`."""
         length = listed.get("max_model_len")
         root = listed.get("root")
         return ServedModel(
             listed.get("id"),
             root if isinstance(root, str) else None,
             length if isinstance(length, int) else None,
+            returns_markers=lambda _: self.returns_markers,
         )
 
     def chat_fields(self, conversation: Conversation) -> Json:
@@ -78,17 +83,15 @@ class Dialect:
         return True
 
     def constrain(self, body: Json, constraint: Constraint) -> None:
-        """Called only with what `takes_tags` and `takes_schemas` allow."""
+        """Put the constraint in the request. It is one that `takes_tags` and `takes_schemas` allow."""
 
-    def completion(
-        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
-    ) -> tuple[str, type[TokenReader]]:
-        """Finish a request whose `prompt` is token ids. Returns its route, and what reads the reply."""
+    def completion(self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]) -> Route:
+        """Finish a request whose `prompt` is token ids. Returns where to send it."""
         if details.prompt_ids is not None:
             raise bad_request(
                 "return_token_ids", f"a {self.kind} server does not return sampled ids", "unsupported"
             )
-        return "/v1/completions", TokenReader
+        return COMPLETIONS
 
     def _renamed(self, message: Json) -> Json:
         fields = {

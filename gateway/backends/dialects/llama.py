@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
+from gateway.backends.dialects.generic import COMPLETIONS, Dialect, Fetch, Route, ServedModel
 from gateway.backends.dialects.remote import remote_render
 from gateway.backends.faults import BackendError
-from gateway.backends.replies.tokens import NativeLlamaReader, RequestedDetails, TokenReader
+from gateway.backends.replies.tokens import NativeLlamaReader, RequestedDetails
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 from gateway.prompt.forcing.constraint import Constraint
@@ -72,9 +72,7 @@ class LlamaServer(Dialect):
     def constrain(self, body: Json, constraint: Constraint) -> None:
         body["response_format"] = {"type": "json_schema", "json_schema": {"schema": constraint.schema}}
 
-    def completion(
-        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
-    ) -> tuple[str, type[TokenReader]]:
+    def completion(self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]) -> Route:
         body["preserved_tokens"] = list(special_tokens)
         # On these routes it ignores `response_format`, and gives no log-probs for 0 alternatives.
         answer = body.pop("response_format", None) or {}
@@ -86,7 +84,7 @@ class LlamaServer(Dialect):
         if details.top_logprobs is not None:
             body["logprobs"] = body["n_probs"] = max(details.top_logprobs, 1)
         if details.prompt_ids is None:
-            return "/v1/completions", TokenReader
+            return COMPLETIONS
         if body.get("stream"):
             problem = (
                 "llama-server leaves ids out of its streams, so exact ids need a request without streaming"

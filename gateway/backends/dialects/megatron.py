@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gateway.backends.dialects.generic import Dialect
-from gateway.backends.replies.tokens import RequestedDetails, TokenReader
+from gateway.backends.dialects.generic import COMPLETIONS, Dialect, Route
+from gateway.backends.replies.tokens import RequestedDetails
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 
@@ -16,9 +16,7 @@ class Megatron(Dialect):
     samples_one_choice = True
     strips_special_tokens = True
 
-    def completion(
-        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
-    ) -> tuple[str, type[TokenReader]]:
+    def completion(self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]) -> Route:
         if (body.pop("response_format", None) or {}).get("type") not in (None, "text"):
             raise bad_request("response_format", "Megatron cannot constrain its output", "unsupported")
-        return "/v1/completions", TokenReader
+        return COMPLETIONS

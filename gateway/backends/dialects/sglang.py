@@ -1,10 +1,9 @@
 """SGLang. It leaves the tools out of the prompt under `tool_choice: "none"`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
-from gateway.backends.replies.tokens import RequestedDetails, TokenReader
+from gateway.backends.dialects.generic import COMPLETIONS, Dialect, Route
+from gateway.backends.replies.tokens import RequestedDetails
 from gateway.jsontext import Json
 from gateway.prompt.forcing.constraint import Constraint
 
@@ -15,9 +14,7 @@ class SGLang(Dialect):
     reasoning_field = "reasoning_content"
     history_reasoning_fields = ("reasoning_content",)
     takes_tags = takes_schemas = True
-
-    def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
-        return replace(super().describe(listed, fetch), returns_markers=lambda _: True)
+    returns_markers = True
 
     def ask_for_markup(self, body: Json, *, tools: bool, reasoning: bool) -> None:
         body["skip_special_tokens"] = False
@@ -31,10 +28,8 @@ class SGLang(Dialect):
         schema = {"type": "json_schema", "json_schema": {"name": "call", "schema": constraint.schema}}
         body["response_format"] = constraint.tag or schema
 
-    def completion(
-        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
-    ) -> tuple[str, type[TokenReader]]:
+    def completion(self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]) -> Route:
         body["skip_special_tokens"] = False
         if details.prompt_ids is not None or details.top_logprobs is not None:
             body["return_token_ids"] = True
-        return "/v1/completions", TokenReader
+        return COMPLETIONS

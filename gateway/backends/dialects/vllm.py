@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from gateway.backends.dialects.generic import Dialect, Fetch, ServedModel
+from gateway.backends.dialects.generic import COMPLETIONS, Dialect, Fetch, Route, ServedModel
 from gateway.backends.dialects.remote import remote_render
 from gateway.backends.faults import BackendError
-from gateway.backends.replies.tokens import RequestedDetails, TokenReader
+from gateway.backends.replies.tokens import RequestedDetails
 from gateway.errors import ApiError
 from gateway.jsontext import Json
 from gateway.prompt.forcing.constraint import Constraint
@@ -19,6 +19,7 @@ class VLLM(Dialect):
     kind = owner = "vllm"
     health_path = "/health"
     history_reasoning_fields = ("reasoning",)
+    returns_markers = True
     counts_by_ids = True
     takes_tags = takes_schemas = True
 
@@ -29,9 +30,7 @@ class VLLM(Dialect):
             tokens = fetch("/tokenize", body)["tokens"]
             return fetch("/detokenize", {"model": served.name, "tokens": tokens})["prompt"]
 
-        served = replace(
-            served, render=remote_render(self, served.name, prompt_of), returns_markers=lambda _: True
-        )
+        served = replace(served, render=remote_render(self, served.name, prompt_of))
         # Only with --enable-tokenizer-info-endpoint.
         with suppress(BackendError):
             info = fetch("/tokenizer_info")
@@ -57,12 +56,10 @@ class VLLM(Dialect):
     def constrain(self, body: Json, constraint: Constraint) -> None:
         body["structured_outputs"] = constraint.structured_outputs()
 
-    def completion(
-        self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]
-    ) -> tuple[str, type[TokenReader]]:
+    def completion(self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]) -> Route:
         body |= KEEP_SPECIAL_TOKENS
         if details.prompt_ids is not None:
             body["return_token_ids"] = True
         if details.top_logprobs is not None:
             body["return_tokens_as_token_ids"] = True  # a token's text may be only part of a character
-        return "/v1/completions", TokenReader
+        return COMPLETIONS

@@ -11,15 +11,12 @@ _MESSAGE_FIELDS = frozenset(
 
 
 class ChatReader(ReplyReader):
-    def pieces(self, choices: list[Json], unknown: Json, *, streamed: bool) -> list[Piece]:
-        return [self._piece(choice, unknown, streamed) for choice in choices]
-
     def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
         delta = choice.get("delta") or {}
         keys = [key for key in ("content", "reasoning", "reasoning_content") if delta.get(key)]
         return (delta, keys[0]) if len(keys) == 1 else None
 
-    def _piece(self, choice: Json, unknown: Json, streamed: bool) -> Piece:
+    def piece(self, choice: Json, unknown: Json, streamed: bool) -> Piece:
         message = (choice.get("delta") or {}) if streamed else choice["message"]
         reasoning = message.get("reasoning") or message.get("reasoning_content")
         if reasoning is None:
@@ -35,9 +32,8 @@ class ChatReader(ReplyReader):
             self.token_counts[piece.index] = self.token_counts.get(piece.index, 0) + len(choice["token_ids"])
         if unknown:
             self._carry(piece, "reply", unknown, streamed)
-        if others := other_than(
-            _CHOICE_FIELDS if choice.get("logprobs") else _UNSCORED_CHOICE_FIELDS, choice
-        ):
+        known = _CHOICE_FIELDS if choice.get("logprobs") else _UNSCORED_CHOICE_FIELDS
+        if others := other_than(known, choice):
             self._carry(piece, "choice", others, streamed)
         if others := other_than(_MESSAGE_FIELDS, message):
             self._carry(piece, "message", others, streamed)

@@ -65,8 +65,8 @@ class ReplyReader(ABC):
         self._wasted_envelopes = 0
 
     @abstractmethod
-    def pieces(self, choices: list[Json], unknown: Json, *, streamed: bool) -> list[Piece]:
-        """`unknown` has the top-level fields that are neither head nor usage."""
+    def piece(self, choice: Json, unknown: Json, streamed: bool) -> Piece:
+        """Read one choice. `unknown` has the top-level fields that are neither head nor usage."""
 
     @abstractmethod
     def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
@@ -77,7 +77,7 @@ class ReplyReader(ABC):
         return self._read(self.decode(body), streamed=False)
 
     def feed(self, data: bytes) -> Iterator[Piece]:
-        """A generator, so that the pieces before a faulty event are not lost with it."""
+        """Yield the pieces that `data` completes, so that those before a faulty event are not lost."""
         events, start, tries_runs = self._framer.feed(data), 0, True
         while start < len(events) and not self.done:
             if (envelope := self._envelope) and events.startswith(envelope.before, start):
@@ -98,7 +98,7 @@ class ReplyReader(ABC):
         self.next_envelope = self._envelope if self._framer.is_between_events and not self.done else None
 
     def end(self) -> Iterator[Piece]:
-        """The last event may lack its blank line."""
+        """Read the last event, which may lack its blank line."""
         try:
             yield from self.feed(b"\n\n")
         except ApiError as error:
@@ -146,7 +146,7 @@ class ReplyReader(ABC):
                 self.usage = Usage(dict(reply["usage"]))
             unknown = other_than(_REPLY_FIELDS, reply)
             if reply.get("choices"):
-                return self.pieces(reply["choices"], unknown, streamed=streamed)
+                return [self.piece(choice, unknown, streamed) for choice in reply["choices"]]
             if "choices" not in reply and "usage" not in reply:
                 raise KeyError("choices")
         except (AttributeError, LookupError, TypeError, ValueError):
@@ -190,7 +190,7 @@ def present(fields: Json) -> Json:
 
 
 def checked(value: Any, kind: Any) -> Any:
-    """For values that go on unread, and would otherwise fail far from here."""
+    """Check the type of a value that goes on unread, and would otherwise fail far from here."""
     if not isinstance(value, kind):
         raise TypeError
     return value

@@ -56,17 +56,12 @@ class TokenReader(ReplyReader):
         self._text_only = details == RequestedDetails() and not decodes_ids
         self._outputs: dict[int, _Output] = {}
 
-    def pieces(self, choices: list[Json], unknown: Json, *, streamed: bool) -> list[Piece]:
-        return [self._piece(choice, unknown, streamed) for choice in choices]
-
     def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
         return (choice, "text") if self._text_only else None
 
-    def _piece(self, choice: Json, unknown: Json, streamed: bool) -> Piece:
-        index, finish = (
-            checked(choice.get("index", 0), int),
-            checked(choice.get("finish_reason") or None, TEXT_OR_NONE),
-        )
+    def piece(self, choice: Json, unknown: Json, streamed: bool) -> Piece:
+        index = checked(choice.get("index", 0), int)
+        finish = checked(choice.get("finish_reason") or None, TEXT_OR_NONE)
         piece = Piece(index, checked(choice.get("text") or "", str), finish=finish)
         if others := other_than(_OWN_REPLY_FIELDS, unknown):
             self._carry(piece, "reply", others, streamed)
@@ -149,11 +144,5 @@ class NativeLlamaReader(TokenReader):
         }
         if cached := (reply.get("timings") or {}).get("cache_n"):
             usage["prompt_tokens_details"] = {"cached_tokens": cached}
-        return present(
-            {
-                "model": reply.get("model"),
-                "choices": [choice],
-                "usage": usage,
-                "timings": reply.get("timings"),
-            }
-        )
+        completion = {"choices": [choice], "usage": usage}
+        return completion | present({name: reply.get(name) for name in ("model", "timings")})

@@ -1,7 +1,6 @@
 """From the text of a tool region to its calls. What cannot be read raises ValueError."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -145,9 +144,7 @@ def _scalar(text: str, parser: ParserName) -> Any:
     if parser == "int":
         return int(text)
     if parser == "float":
-        if not math.isfinite(number := float(text)):
-            raise ValueError("not a JSON number")
-        return number
+        return jsontext.finite_float(text)
     return text
 
 

@@ -42,19 +42,15 @@ def constrain(
     takes_tags: bool,
     vocabulary: Collection[str] | None = None,
 ) -> Constraint:
-    """Raises a 400 if the named tool is not offered, or the schemas are too large to enforce."""
+    """What to enforce. Raises a 400 if the named tool is not offered, or the schemas are too large."""
     functions = expected.tools.functions
-    if not expected.forced and level == "auto":
-        for function in functions.values():
-            if function.get("strict") is True:
-                break
-        else:
-            return _NOTHING
+    is_demanded = expected.forced or level != "auto"
+    if not (is_demanded or any(function.get("strict") is True for function in functions.values())):
+        return _NOTHING
     if (name := expected.named_tool) is not None:
         if name not in functions:
-            raise bad_request(
-                "tool_choice", f"{name!r} is not among the tools.{did_you_mean(name, functions)}"
-            )
+            nearest = did_you_mean(name, functions)
+            raise bad_request("tool_choice", f"{name!r} is not among the tools.{nearest}")
         functions = {name: functions[name]}
     if not functions:
         return _NOTHING
@@ -68,9 +64,8 @@ def constrain(
     calls = Calls(syntax.tools, _grouped(functions, schemas, all_strict), schemas, only_one=only_one)
     answer = None if expected.forced else _answer_schema(request)
     start = syntax.start(expected)
-    return Constraint(
-        turn_tag(calls, syntax, start, forced=expected.forced, answer=answer, vocabulary=vocabulary)
-    )
+    tag = turn_tag(calls, syntax, start, forced=expected.forced, answer=answer, vocabulary=vocabulary)
+    return Constraint(tag)
 
 
 def _tag_fits(request: ChatRequest, syntax: Syntax, expected: Expectation) -> bool:

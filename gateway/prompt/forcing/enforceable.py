@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from gateway.errors import bad_request
 from gateway.jsontext import Json
-from gateway.toolset import Schema
+from gateway.toolset import Schema, resolve_pointer
 
 MAX_SCHEMA_NODES = 100_000  # of one request, after merging, which can multiply them
 MAX_PATTERN_LENGTH = 1024  # a longer one is not enforced
@@ -33,6 +33,9 @@ _KEYWORDS: dict[str, tuple[type, ...]] = {
     "items": (dict, list),
     "const": (dict, list, str, int, float, bool, type(None)),
 }
+_OF_OBJECTS = ("properties", "patternProperties", "additionalProperties", "required")
+_OF_ARRAYS = ("items", "prefixItems")
+_HOLD_SCHEMAS = (*_OF_OBJECTS, *_OF_ARRAYS)
 # Look-around, flags, back-references, word boundaries, Unicode classes and lazy repetition.
 _BEYOND_GRAMMARS = re.compile(r"\(\?(?!:)|\\[1-9bBAZzpPk]|[*+?}][?+]")
 _CLASSES = {"d": "0-9", "w": "A-Za-z0-9_", "s": " "}
@@ -50,7 +53,7 @@ class Schemas:
         self._waiting: list[tuple[str, Json]] = []
 
     def of(self, parameters: Json) -> Json:
-        """Always describes objects, and never is a reference."""
+        """The copy of one tool's schema. It always describes objects, and never is a reference."""
         self._root, self._names = parameters, {}
         merged = self._merged(parameters)
         schema = self._copy({"properties": {}} | merged | {"type": "object", "nullable": False})
@@ -116,17 +119,8 @@ class Schemas:
         return {"$ref": _DEFINITIONS + self._names[id(node)][0]}
 
     def _target(self, reference: Any) -> Json:
-        """Only a pointer into the tool's own schema leads anywhere."""
-        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-            return {}
-        node: Any = self._root
-        for step in unquote(reference).split("/")[1:]:
-            members = (
-                {str(index): item for index, item in enumerate(node)} if isinstance(node, list) else node
-            )
-            node = (
-                members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
-            )
+        """What a `$ref` points at. Only a pointer into the tool's own schema leads anywhere."""
+        node = resolve_pointer(unquote(reference), self._root) if isinstance(reference, str) else None
         return node if isinstance(node, dict) else {}
 
     def _merged(self, node: Json) -> Json:
@@ -160,9 +154,8 @@ class Schemas:
             listed: Json = {key: schema[key] for key in ("enum", "const", "description") if key in schema}
             types = Schema([listed]).types
             return {"type": next(iter(types))} | listed if len(types) == 1 else listed
-        types = Schema(
-            [{key: node[key] for key in ("type", "nullable", "properties", "items") if key in node}]
-        ).types
+        typing = {key: node[key] for key in ("type", "nullable", "properties", "items") if key in node}
+        types = Schema([typing]).types
         if types == {"null"} and node.get("nullable"):
             return {}
         typed = [self._typed(name, schema) for name in sorted(types)]
@@ -195,16 +188,6 @@ class Schemas:
         }
 
 
-_HOLD_SCHEMAS = (
-    "properties",
-    "patternProperties",
-    "additionalProperties",
-    "required",
-    "items",
-    "prefixItems",
-)
-
-
 def _branches(node: Json) -> list[Json]:
     listed = node.get("anyOf") or node.get("oneOf")
     if not isinstance(listed, list):
@@ -222,7 +205,7 @@ def _combined(base: Json, other: Json) -> Json:
 
 
 def _anchored(pattern: str) -> str | None:
-    """Backends match a pattern against the whole string, and know only plain regular expressions."""
+    """The pattern as backends take it, plain and matching the whole string; None if it cannot be so."""
     if len(pattern) > MAX_PATTERN_LENGTH or _BEYOND_GRAMMARS.search(pattern):
         return None
     try:

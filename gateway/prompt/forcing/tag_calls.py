@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gateway import jsontext
 from gateway.jsontext import Json
+from gateway.jsontext import dumps_arguments as quoted
 from gateway.parsing.format import Grammar, ToolFormat
 from gateway.parsing.grammars.elements import Elements
 from gateway.parsing.grammars.gemma import GemmaCall
@@ -71,9 +71,8 @@ class Calls:
     def one_block(self) -> bool:
         """Whether a turn's calls all follow one opener."""
         body = self.format.body
-        return (
-            self.only_one or isinstance(body, PythonCalls) or (isinstance(body, JsonCalls) and body.as_array)
-        )
+        in_one_list = isinstance(body, PythonCalls) or (isinstance(body, JsonCalls) and body.as_array)
+        return self.only_one or in_one_list
 
     def after_opener(self, tools: list[Tools] | None = None) -> Part:
         """The rest of a block, with its closer."""
@@ -100,8 +99,8 @@ class Calls:
         """What shows that unmarked text has become a call."""
         names, body = [name for tools in self.tools for name in tools.names], self.format.body
         if isinstance(body, JsonCalls) and body.name_key:
-            key = _quoted(body.name_key)
-            return [f"{{{key}:{space}{_quoted(name)}" for name in names for space in ("", " ")]
+            key = quoted(body.name_key)
+            return [f"{{{key}:{space}{quoted(name)}" for name in names for space in ("", " ")]
         return [f'{{"{name}"' if isinstance(body, JsonCalls) else f"[{name}(" for name in names]
 
     def _body(self, tools: list[Tools]) -> Part:
@@ -149,15 +148,11 @@ class Calls:
         return self._in_brackets(call) if body.as_array else call
 
     def _json_members(self, body: JsonCalls, tools: Tools) -> Part:
-        name, arguments = either(map(_quoted, tools.names)), self._json_arguments(tools)
+        name, arguments = either(map(quoted, tools.names)), self._json_arguments(tools)
         if body.name_key is None:
             return sequence(name, ":", GAP, arguments)
         return sequence(_key(body.name_key), name, ",", GAP, either(map(_key, body.argument_keys)), arguments)
 
 
-def _quoted(text: str) -> str:
-    return jsontext.dumps_arguments(text)
-
-
 def _key(name: str) -> Part:
-    return sequence(_quoted(name), ":", GAP)
+    return sequence(quoted(name), ":", GAP)

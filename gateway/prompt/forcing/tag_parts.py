@@ -65,9 +65,9 @@ def listed(item: Part, separator: Part = "", *, only_one: bool = False) -> Part:
     """One item or more."""
     if only_one:
         return item
-    return (
-        sequence(item, any_number(separator, item)) if separator else {"type": "plus", "content": whole(item)}
-    )
+    if separator:
+        return sequence(item, any_number(separator, item))
+    return {"type": "plus", "content": whole(item)}
 
 
 def text_without(markers: Iterable[str]) -> Json:
