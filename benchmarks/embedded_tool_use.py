@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from urllib.request import Request, urlopen
 
+from gateway.cli.demo import DEFAULT_MODEL
 from gateway.embedded import embedded_server
 
 
@@ -50,11 +51,12 @@ def generate(server, messages, seed):
 
 
 def calls_in(text):
-    found = re.search(r"<tool_call>(.*)</tool_call>", text, re.DOTALL)
+    """A pair of tags holds one call, or a list of them."""
     try:
-        return json.loads(found[1]) if found else None
+        found = [json.loads(body) for body in re.findall(r"<tool_call>(.*?)</tool_call>", text, re.DOTALL)]
     except ValueError:
         return None
+    return [call for one in found for call in (one if isinstance(one, list) else [one])]
 
 
 def trials(server, seed):
@@ -74,7 +76,7 @@ def trials(server, seed):
         yield f"makes no call for {question!r}", "<tool_call>" not in answer
 
 
-def main(model="HuggingFaceTB/SmolLM2-1.7B-Instruct", seeds="2"):
+def main(model=DEFAULT_MODEL, seeds="2"):
     passed, tried = Counter(), Counter()
     with embedded_server(model) as server:
         for seed in range(int(seeds)):

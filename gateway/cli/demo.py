@@ -19,7 +19,7 @@ from gateway.errors import ApiError
 from gateway.jsontext import Json
 from gateway.server.app import running
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 _POLICY = "airline"
 _CHAT = "/v1/chat/completions"
 _QUESTION = "Set reservation ZFA04Y to 2 bags, and cancel reservation K1NW8N."
@@ -50,7 +50,7 @@ class Exchange:
     default=DEFAULT_MODEL,
     show_default=True,
     metavar="REPO|FILE",
-    help="A Llama-architecture hub repo or folder, or a GGUF file.",
+    help="A hub repo or folder of a Llama or Granite model, or a GGUF file.",
 )
 def command(model: str) -> None:
     """Show one real guarded tool call, on a small model on this machine."""

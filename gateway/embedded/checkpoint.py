@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-
-from pydantic import AliasChoices, AliasPath, BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
 from gateway import jsontext
+from gateway.embedded.architectures import LlamaConfig, read_config
 from gateway.embedded.vocabulary import Vocabulary, read_vocabulary
 from gateway.errors import SetupError
 from gateway.jsontext import Json
@@ -14,47 +12,6 @@ from gateway.jsontext import Json
 _INDEX = "model.safetensors.index.json"
 _TEMPLATE = "chat_template.jinja"
 DESCRIPTION_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", _TEMPLATE, _INDEX]
-
-
-class Rope(BaseModel):
-    rope_type: Literal["default", "linear", "llama3"] = Field(
-        "default", validation_alias=AliasChoices("rope_type", "type")
-    )
-    factor: PositiveFloat = 1
-    low_freq_factor: PositiveFloat = 1
-    high_freq_factor: PositiveFloat = 4
-    original_max_position_embeddings: PositiveInt = 8192
-
-
-class LlamaConfig(BaseModel):
-    """config.json. The defaults are those of transformers, whose version 5 renamed the rope keys."""
-
-    vocab_size: PositiveInt
-    hidden_size: PositiveInt
-    intermediate_size: PositiveInt
-    num_hidden_layers: PositiveInt
-    num_attention_heads: PositiveInt
-    num_key_value_heads: PositiveInt | None = None
-    head_dim: PositiveInt | None = None
-    max_position_embeddings: PositiveInt = 2048
-    rms_norm_eps: PositiveFloat = 1e-6
-    tie_word_embeddings: bool = False
-    hidden_act: Literal["silu"] = "silu"
-    attention_bias: Literal[False] = False
-    mlp_bias: Literal[False] = False
-    quantization_config: None = None
-    rope_theta: PositiveFloat = Field(
-        10000, validation_alias=AliasChoices(AliasPath("rope_parameters", "rope_theta"), "rope_theta")
-    )
-    rope: Rope | None = Field(None, validation_alias=AliasChoices("rope_parameters", "rope_scaling"))
-
-    @property
-    def key_value_heads(self) -> int:
-        return self.num_key_value_heads or self.num_attention_heads
-
-    @property
-    def head_size(self) -> int:
-        return self.head_dim or self.hidden_size // self.num_attention_heads
 
 
 @dataclass(frozen=True)
@@ -76,7 +33,7 @@ def read_checkpoint(name: str, folder: Path) -> Checkpoint:
     """The weights need not be there yet."""
     try:
         raw_config = _read_json(folder / "config.json")
-        config = _llama_config(raw_config)
+        config = read_config(raw_config)
         options = _read_json(folder / "tokenizer_config.json", optional=True)
         tokenizer = _read_json(folder / "tokenizer.json")
         vocabulary = read_vocabulary(tokenizer, options, raw_config, config.vocab_size)
@@ -98,21 +55,6 @@ def _read_json(path: Path, *, optional: bool = False) -> Json:
     if value is None:
         raise ValueError(f"{path.name} is not a JSON object")
     return value
-
-
-def _llama_config(raw: Json) -> LlamaConfig:
-    if raw.get("model_type") != "llama":
-        raise ValueError(f"its architecture is {raw.get('model_type')!r}, and only 'llama' is supported")
-    try:
-        return LlamaConfig.model_validate(raw)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "missing":
-            raise ValueError(f"config.json has no {key}") from None
-        raise ValueError(
-            f"{key} = {problem['input']!r} in config.json is not supported ({problem['msg']})"
-        ) from None
 
 
 def _template(folder: Path, options: Json) -> str | None:

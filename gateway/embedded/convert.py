@@ -1,9 +1,9 @@
-"""Llama safetensors to GGUF with 8-bit weights, without torch and one tensor in memory at a time."""
+"""Safetensors to GGUF with 8-bit weights, without torch and one tensor in memory at a time."""
 
 import math
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,8 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from gateway.embedded.checkpoint import Checkpoint, LlamaConfig, Rope, cannot_convert
+from gateway.embedded.architectures import LlamaConfig, Rope
+from gateway.embedded.checkpoint import Checkpoint, cannot_convert
 from gateway.embedded.progress import bar_options
 
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
@@ -33,6 +34,12 @@ class _Weight:
     target: str
     shape: tuple[int, ...]
     rotary_heads: int = 0
+    part: int = 0  # which of the `parts` matrices that the source holds, one below the other
+    parts: int = 1
+
+    @property
+    def source_shape(self) -> tuple[int, ...]:
+        return (self.shape[0] * self.parts, *self.shape[1:])
 
     @property
     def encoding(self) -> GGMLQuantizationType:
@@ -50,7 +57,7 @@ def write_gguf(checkpoint: Checkpoint, target: Path, progress: bool | None = Non
     except ValueError as error:
         raise cannot_convert(checkpoint.name, error) from None
 
-    with closing(GGUFWriter(target, "llama")) as writer:
+    with closing(GGUFWriter(target, config.gguf_architecture)) as writer:
         _describe_network(writer, config)
         _describe_tokenizer(writer, checkpoint)
         for weight in weights:
@@ -64,7 +71,7 @@ def write_gguf(checkpoint: Checkpoint, target: Path, progress: bool | None = Non
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
         for weight in tqdm(weights, desc="Converting to GGUF", unit=" tensors", **bar_options(progress)):
-            values = _floats(stored[weight.source])
+            values = np.split(_floats(stored[weight.source]), weight.parts)[weight.part]
             if weight.rotary_heads:
                 values = _interleave_rotary_pairs(values, weight.rotary_heads)
             writer.write_tensor_data(quantize(values, weight.encoding))
@@ -73,29 +80,33 @@ def write_gguf(checkpoint: Checkpoint, target: Path, progress: bool | None = Non
 
 
 def _weights(config: LlamaConfig) -> Iterator[_Weight]:
-    width, inner = config.hidden_size, config.intermediate_size
-    heads, shared_heads = config.num_attention_heads, config.key_value_heads
-    queries, keys = heads * config.head_size, shared_heads * config.head_size
+    width = config.hidden_size
     yield _Weight("model.embed_tokens.weight", "token_embd.weight", (config.vocab_size, width))
     for layer in range(config.num_hidden_layers):
-        for source, target, shape, rotary_heads in (
-            ("input_layernorm", "attn_norm", (width,), 0),
-            ("self_attn.q_proj", "attn_q", (queries, width), heads),
-            ("self_attn.k_proj", "attn_k", (keys, width), shared_heads),
-            ("self_attn.v_proj", "attn_v", (keys, width), 0),
-            ("self_attn.o_proj", "attn_output", (width, queries), 0),
-            ("post_attention_layernorm", "ffn_norm", (width,), 0),
-            ("mlp.gate_proj", "ffn_gate", (inner, width), 0),
-            ("mlp.up_proj", "ffn_up", (inner, width), 0),
-            ("mlp.down_proj", "ffn_down", (width, inner), 0),
-        ):
-            yield _Weight(
-                f"model.layers.{layer}.{source}.weight", f"blk.{layer}.{target}.weight", shape, rotary_heads
-            )
+        for weight in _layer_weights(config):
+            source = f"model.layers.{layer}.{weight.source}.weight"
+            yield replace(weight, source=source, target=f"blk.{layer}.{weight.target}.weight")
     yield _Weight("model.norm.weight", "output_norm.weight", (width,))
     # Without an output matrix, llama.cpp uses the embeddings.
     if not config.tie_word_embeddings:
         yield _Weight("lm_head.weight", "output.weight", (config.vocab_size, width))
+
+
+def _layer_weights(config: LlamaConfig) -> Iterator[_Weight]:
+    width = config.hidden_size
+    inner = config.intermediate_size
+    queries = config.num_attention_heads * config.head_size
+    keys = config.key_value_heads * config.head_size
+    yield _Weight("input_layernorm", "attn_norm", (width,))
+    yield _Weight("self_attn.q_proj", "attn_q", (queries, width), rotary_heads=config.num_attention_heads)
+    yield _Weight("self_attn.k_proj", "attn_k", (keys, width), rotary_heads=config.key_value_heads)
+    yield _Weight("self_attn.v_proj", "attn_v", (keys, width))
+    yield _Weight("self_attn.o_proj", "attn_output", (width, queries))
+    yield _Weight("post_attention_layernorm", "ffn_norm", (width,))
+    for source, targets in config.widening.items():
+        for part, target in enumerate(targets):
+            yield _Weight(source, target, (inner, width), part=part, parts=len(targets))
+    yield _Weight(config.narrowing, "ffn_down", (width, inner))
 
 
 def _stored_tensors(checkpoint: Checkpoint) -> dict[str, LocalTensor]:
@@ -113,8 +124,8 @@ def _check(weight: _Weight, tensor: LocalTensor | None) -> None:
         raise ValueError(f"the tensor {weight.source} is missing")
     if tensor.dtype not in _STORED_AS:
         raise ValueError(f"{weight.source} is {tensor.dtype}, and only {', '.join(_STORED_AS)} are supported")
-    if tensor.shape != weight.shape:
-        raise ValueError(f"{weight.source} has shape {tensor.shape}, but config.json implies {weight.shape}")
+    if tensor.shape != (implied := weight.source_shape):
+        raise ValueError(f"{weight.source} has shape {tensor.shape}, but config.json implies {implied}")
     place = tensor.data_range
     needed = math.prod(tensor.shape) * np.dtype(_STORED_AS[tensor.dtype]).itemsize
     if place.size != needed or place.offset + place.size > place.filename.stat().st_size:
@@ -156,6 +167,8 @@ def _describe_network(writer: GGUFWriter, config: LlamaConfig) -> None:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_dimension_count(config.head_size)
     writer.add_rope_freq_base(config.rope_theta)
+    for key, value in config.multipliers.items():
+        writer.add_float32(f"{config.gguf_architecture}.{key}", value)
     if config.rope and config.rope.rope_type == "linear":
         writer.add_rope_scaling_type(RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(config.rope.factor)

@@ -82,6 +82,8 @@ def _pre_tokenizer_name(description: Json) -> str:
                 return "gpt-2"
             case [{"type": "Digits", "individual_digits": True}], True, False:
                 return "smollm"
-            case [{"type": "Split", "pattern": {"Regex": regex}}], False, True if regex == _LLAMA3_SPLIT:
-                return "llama-bpe"
-    raise ValueError("its pre-tokenizer is not that of GPT-2, SmolLM or Llama 3")
+            case [{"type": "Split", "pattern": {"Regex": regex}}], False, whole_words if (
+                regex == _LLAMA3_SPLIT
+            ):
+                return "llama-bpe" if whole_words else "dbrx"
+    raise ValueError("its pre-tokenizer is not that of GPT-2, SmolLM, Llama 3 or Granite 4")

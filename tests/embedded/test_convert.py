@@ -18,7 +18,23 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+GRANITE = {
+    "model_type": "granite",
+    "attention_multiplier": 0.1,
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2,
+}
+DENSE_HYBRID = GRANITE | {
+    "model_type": "granitemoehybrid",
+    "layer_types": ["attention", "attention"],
+    "num_local_experts": 0,
+    "position_embedding_type": "rope",
+    "shared_intermediate_size": 128,
+}
 NETWORKS = {
+    "granite": GRANITE,
+    "granite's hybrid with attention layers only": DENSE_HYBRID,
     "bf16, tied, grouped queries": {},
     "f16, untied, sharded, linear rope": {
         "dtype": "F16",
@@ -48,21 +64,25 @@ def test_the_converted_model_computes_what_the_checkpoint_does(folder, options):
     np.testing.assert_allclose([token["logprob"] for token in served], expected, atol=0.1)
 
 
-def llama3_tokenizer():
+def granite_tokenizer(**bpe_options):
     words = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     rest = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     steps = [
         pre_tokenizers.Split(Regex(words + rest), "isolated"),
         pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
     ]
-    tokenizer = train_tokenizer(pre_tokenizers.Sequence(steps), ignore_merges=True)
+    return train_tokenizer(pre_tokenizers.Sequence(steps), **bpe_options)
+
+
+def llama3_tokenizer():
+    tokenizer = granite_tokenizer(ignore_merges=True)
     tokenizer.post_processor = processors.TemplateProcessing(
         "<|im_start|> $A", special_tokens=[("<|im_start|>", 0)]
     )
     return tokenizer
 
 
-@pytest.mark.parametrize("make", [train_tokenizer, llama3_tokenizer])
+@pytest.mark.parametrize("make", [train_tokenizer, llama3_tokenizer, granite_tokenizer])
 def test_the_converted_tokenizer_gives_the_same_ids(folder, make):
     tokenizer = make()
     tokenizer.add_tokens(["<think>"])
@@ -83,6 +103,10 @@ def lowercasing_tokenizer():
     ("options", "cause"),
     [
         ({"model_type": "gpt2"}, "architecture is 'gpt2'"),
+        (DENSE_HYBRID | {"layer_types": ["attention", "mamba"]}, "layer_types.1 = 'mamba'.*Mamba layers"),
+        (DENSE_HYBRID | {"layer_types": None}, "Mamba layers"),
+        (DENSE_HYBRID | {"num_local_experts": 64}, "num_local_experts = 64.*expert layers"),
+        (DENSE_HYBRID | {"position_embedding_type": "nope"}, "position_embedding_type = 'nope'"),
         ({"rope_scaling": {"rope_type": "yarn", "factor": 2}}, "rope_type = 'yarn'"),
         ({"attention_bias": True}, "attention_bias = True"),
         ({"hidden_act": "gelu"}, "hidden_act = 'gelu'"),

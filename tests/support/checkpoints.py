@@ -49,18 +49,28 @@ def write_checkpoint(folder, *, dtype="BF16", shards=1, tokenizer=None, chat_tem
     """Returns the config and the weights."""
     config = CONFIG | changes
     weights = _random_weights(config)
+    stored = _with_fused_gates(weights) if config["model_type"] == "granitemoehybrid" else weights
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=1))
     (tokenizer or train_tokenizer()).save(str(folder / "tokenizer.json"))
     options = {"bos_token": "<|im_start|>", "eos_token": "<|im_end|>", "chat_template": chat_template}
     (folder / "tokenizer_config.json").write_text(json.dumps(options, indent=1))
     files = [f"model-{shard}.safetensors" for shard in range(shards)] if shards > 1 else ["model.safetensors"]
-    weight_map = {name: files[index % shards] for index, name in enumerate(weights)}
+    weight_map = {name: files[index % shards] for index, name in enumerate(stored)}
     for file in files:
-        _save({name: weights[name] for name in weights if weight_map[name] == file}, folder / file, dtype)
+        _save({name: stored[name] for name in stored if weight_map[name] == file}, folder / file, dtype)
     if shards > 1:
         (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
     return config, weights
+
+
+def _with_fused_gates(weights):
+    stored = {name: values for name, values in weights.items() if ".mlp." not in name}
+    for layer in (name.partition(".mlp.")[0] for name in weights if "gate_proj" in name):
+        gate, up, down = (weights[f"{layer}.mlp.{part}_proj.weight"] for part in ("gate", "up", "down"))
+        stored[f"{layer}.shared_mlp.input_linear.weight"] = np.concatenate([gate, up])
+        stored[f"{layer}.shared_mlp.output_linear.weight"] = down
+    return stored
 
 
 def _head_size(config):
@@ -68,7 +78,8 @@ def _head_size(config):
 
 
 def _random_weights(config):
-    width, inner, vocab = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
+    width, vocab = config["hidden_size"], config["vocab_size"]
+    inner = config.get("shared_intermediate_size", config["intermediate_size"])
     queries = config["num_attention_heads"] * _head_size(config)
     keys = config["num_key_value_heads"] * _head_size(config)
     shapes = {"model.embed_tokens": (vocab, width), "model.norm": (width,)}
@@ -139,18 +150,22 @@ def next_token_logprobs(config, weights, ids):
         first, second = np.split(x, 2, axis=-1)
         return x * np.cos(angles) + np.concatenate([-second, first], axis=-1) * np.sin(angles)
 
-    state = weights["model.embed_tokens.weight"][ids]
+    state = weights["model.embed_tokens.weight"][ids] * config.get("embedding_multiplier", 1)
+    sharpness = config.get("attention_multiplier", size**-0.5)
+    residual = config.get("residual_multiplier", 1)
     for index in range(config["num_hidden_layers"]):
         layer = f"model.layers.{index}"
         x = norm(state, f"{layer}.input_layernorm")
         query, key, value = (heads(linear(x, f"{layer}.self_attn.{part}_proj")) for part in "qkv")
-        attention = np.tril(np.exp(rotate(query) @ rotate(key).swapaxes(1, 2) / np.sqrt(size)))
+        attention = np.tril(np.exp(rotate(query) @ rotate(key).swapaxes(1, 2) * sharpness))
         mixed = attention / attention.sum(-1, keepdims=True) @ value
-        state = state + linear(mixed.swapaxes(0, 1).reshape(count, -1), f"{layer}.self_attn.o_proj")
+        state = state + residual * linear(
+            mixed.swapaxes(0, 1).reshape(count, -1), f"{layer}.self_attn.o_proj"
+        )
         x = norm(state, f"{layer}.post_attention_layernorm")
         gate = linear(x, f"{layer}.mlp.gate_proj")
         inner = gate / (1 + np.exp(-gate)) * linear(x, f"{layer}.mlp.up_proj")
-        state = state + linear(inner, f"{layer}.mlp.down_proj")
+        state = state + residual * linear(inner, f"{layer}.mlp.down_proj")
     output = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
-    logits = linear(norm(state, "model.norm")[-1], output)
+    logits = linear(norm(state, "model.norm")[-1], output) / config.get("logits_scaling", 1)
     return logits - np.log(np.exp(logits).sum())
