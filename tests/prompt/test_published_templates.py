@@ -175,6 +175,40 @@ def test_recorded_requests_render_with_all_their_text(name):
 
 
 @each_template
+def test_no_template_is_given_a_developer_role_that_it_only_prints(name):
+    def prompt(role):
+        instructions = [{"role": role, "content": text} for text in ("First", "Second", "Late")]
+        messages = [*instructions[:2], user("Hello"), assistant("Hello"), instructions[2], user("Now")]
+        return model(name).text(conversation(*messages, tools=[tool()]))
+
+    if not re.search("""["']developer["']""", model(name).template.source):
+        assert prompt("developer").count("developer") == prompt("system").count("developer")
+
+
+@each_template
+def test_a_system_message_after_a_result_leaves_the_prompt_before_it_alone(name):
+    known = model(name)
+    loop = [
+        assistant("", call("abcDEF123", port="Brest"), reasoning="A thought."),
+        result("abcDEF123", "Noon"),
+    ]
+    messages = [system("Be brief."), user("When is high water?"), *loop]
+    before = known.text(conversation(*messages, tools=[tool()])).partition("Noon")[0]
+    after = known.text(conversation(*messages, system("A reminder."), tools=[tool()]))
+    assert after.startswith(before + "Noon")
+    assert "A reminder." in after.removeprefix(before)
+
+
+@each_template
+def test_results_are_in_call_order_with_and_without_echoed_ids(name):
+    known = model(name)
+    turn = assistant("Looking.", call("call_1", port="Brest"), call("call_2", port="Cork"))
+    results = [result("call_1", "First result"), result("call_2", "Second result")]
+    stop = known.stops[1]
+    assert next_prompt(known, turn, results[::-1], stop) == next_prompt(known, turn, results, stop)
+
+
+@each_template
 def test_probes_are_few(name):
     renderings = []
 
@@ -183,7 +217,7 @@ def test_probes_are_few(name):
         return model(name).template.render(sample, **options)
 
     probe_quirks(render)
-    assert len(renderings) < 60
+    assert len(renderings) < 70
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

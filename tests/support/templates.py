@@ -128,3 +128,18 @@ TWO_ROLES = """\
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<turn>assistant\\n' }}{% endif %}"""
 TWO_ROLES_TOKENS = ("<turn>", "</turn>")
+
+# Fails on an assistant turn that has no reasoning field, and takes all else.
+DEMANDS_REASONING = """\
+{{- tools | tojson }}
+{%- for message in messages %}
+    {%- if message.role == 'assistant' and message.reasoning_content is not string %}
+        {{- raise_exception('The turn has no reasoning.') }}
+    {%- endif %}
+    {{- '<|im_start|>' + message.role + '\\n' }}
+    {%- if message.reasoning_content %}{{ '<think>' + message.reasoning_content + '</think>' }}{% endif %}
+    {{- message.content }}
+    {%- for call in message.tool_calls %}{{ call.function | tojson }}{% endfor %}
+    {{- '<|im_end|>\\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n<think>' }}{% endif %}"""

@@ -131,7 +131,7 @@ class _Reader:
     def __init__(self, sampler: Sampler, reasoners: list[str], end_of_turn: Sequence[str]) -> None:
         self._sampler = sampler
         self._reasoners = reasoners
-        self._end_of_turn = (*end_of_turn, *sampler.end_of_answer)
+        self._end_of_turn = end_of_turn
 
     def fitting(self, call: PrintedTurn) -> list[str]:
         """The parsers that return the call and leave no markup.
@@ -165,7 +165,7 @@ class _Reader:
     def _read(self, tools: ToolFormat, turn: PrintedTurn) -> _Read:
         reasoner = tools.companion or _of_family(self._reasoners, None)
         reasoning: ReasoningFormat | None = REASONING_PARSERS[reasoner] if reasoner else None
-        syntax = Syntax(tools, reasoning, self._end_of_turn)
+        syntax = Syntax(tools, reasoning, (*self._end_of_turn, *self._sampler.end_of_answer(turn)))
         last_value = turn.text.rfind(VALUE)
         ends = [turn.text.find(token, last_value) for token in syntax.end_tokens]
         text = turn.text[: min((end for end in ends if end >= 0), default=None)]

@@ -4,6 +4,7 @@ Where it can, a sample goes on after the turn: llama-server takes a last assista
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -12,6 +13,7 @@ from gateway import jsontext
 from gateway.jsontext import Json
 from gateway.parsing.format import Options
 from gateway.prompt.clean import Conversation
+from gateway.prompt.repairs.reasoning import REASONING_FIELDS, lacks_reasoning, with_blank_reasoning
 from gateway.prompt.template import Render, TemplateError
 
 TOOL_NAME = "probe_tool"
@@ -43,7 +45,7 @@ _QUESTION, _ANSWER, _SEQUEL = "ProbeQuestion", "ProbeAnswer", "ProbeSequel"
 _ASK: Json = {"role": "user", "content": _QUESTION}
 _REPLY: Json = {"role": "assistant", "content": _ANSWER}
 _ASK_AGAIN: Json = {"role": "user", "content": _SEQUEL}
-_THOUGHTS: Json = dict.fromkeys(("reasoning", "reasoning_content", "thinking"), THOUGHT)
+_THOUGHTS: Json = dict.fromkeys(REASONING_FIELDS, THOUGHT)
 THINKING_ON: Json = {"enable_thinking": True, "thinking": True}
 THINKING_OFF: Json = {"enable_thinking": False, "thinking": False}
 # vLLM turns content into a list of parts for some templates, which then print the list itself beside calls.
@@ -69,12 +71,17 @@ class Sampler:
             self._prompt = self._text([_ASK])
 
     def _text(self, messages: list[Json], switches: Options | None = None, *, generate: bool = True) -> str:
-        """Empty if the template refuses."""
-        conversation = Conversation(messages, self._tools, {**self._options, **(switches or {})})
-        try:
-            return self._render(conversation, add_generation_prompt=generate)
-        except TemplateError:
-            return ""
+        """Empty if the template refuses, even with blank reasoning on the turns that have none."""
+        options = {**self._options, **(switches or {})}
+        attempts = [messages]
+        if any(map(lacks_reasoning, messages)):
+            attempts.append(with_blank_reasoning(messages))
+        for attempt in attempts:
+            with suppress(TemplateError):
+                return self._render(
+                    Conversation(attempt, self._tools, options), add_generation_prompt=generate
+                )
+        return ""
 
     def opening(self, *, after_tool_result: bool) -> str | None:
         messages = [_ASK, *_exchange([PLAIN])] if after_tool_result else [_ASK]
@@ -118,10 +125,14 @@ class Sampler:
     def before_answer(self) -> str:
         return self._answer[0]
 
-    @property
-    def end_of_answer(self) -> list[str]:
-        """The marker that ends a turn of text, if there is one."""
-        return _FIRST_MARKER.findall(self._answer[2])[:1]
+    def end_of_answer(self, call: PrintedTurn) -> list[str]:
+        """The marker that ends a turn of text, if there is one.
+
+        One that stands inside a call is none: some templates start every closing tag with the same token.
+        """
+        places = [call.text.find(word) for word in (TOOL_NAME, *PLAIN, VALUE) if word in call.text]
+        inside = call.text[min(places, default=0) : max(places, default=0)]
+        return [marker for marker in _FIRST_MARKER.findall(self._answer[2])[:1] if marker not in inside]
 
 
 def _exchange(arguments: list[Json]) -> list[Json]:

@@ -3,6 +3,7 @@
 from gateway import jsontext
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
+from gateway.prompt.repairs.reasoning import with_blank_reasoning
 from gateway.prompt.repairs.schemas import example_tool
 from gateway.prompt.template import Render, TemplateError
 
@@ -41,16 +42,25 @@ def _call(call_id: str) -> Json:
 
 
 class Prober:
-    """Offers one tool if the template takes it. Renders nothing twice, as it may be remote."""
+    """Asks a template about samples. It renders nothing twice, as the template may be remote.
+
+    It offers one tool if the template takes that, and adds blank reasoning if the template demands it.
+    """
 
     def __init__(self, render: Render) -> None:
         self._render = render
         self._texts: dict[str, str | None] = {}
         self.tools = [example_tool(TOOL_NAME)]
+        self.adds_reasoning = False
         greeting = self.text(sample_messages("user"))
         self.prints_tools = TOOL_NAME in (greeting or "")
         if greeting is None:
             self.tools = []
+        self.adds_reasoning = any(map(self._needs_reasoning, ("user assistant user", "user call result")))
+
+    def _needs_reasoning(self, outline: str) -> bool:
+        messages = sample_messages(outline)
+        return self.text(messages) is None and self.text(with_blank_reasoning(messages)) is not None
 
     def text(
         self,
@@ -61,6 +71,8 @@ class Prober:
         add_generation_prompt: bool = True,
     ) -> str | None:
         """None if the template refuses."""
+        if self.adds_reasoning:
+            messages = with_blank_reasoning(messages)
         conversation = Conversation(messages, self.tools if tools is None else tools, options or {})
         key = repr((conversation, add_generation_prompt))
         if key not in self._texts:

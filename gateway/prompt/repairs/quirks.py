@@ -3,25 +3,28 @@
 A template "takes" a shape if it neither fails nor loses or reorders the text.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from gateway.jsontext import Json
 from gateway.parsing.format import IdShape
 from gateway.prompt.repairs import schemas
+from gateway.prompt.repairs.effort import probe_refused_efforts
 from gateway.prompt.repairs.probe import ARGUMENT, TOOL_NAME, Prober, sample_messages
+from gateway.prompt.repairs.reasoning import REASONING_FIELDS
 from gateway.prompt.template import Render
 
-REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking")
 _THOUGHT = "ProbeThought"
+_ROLE_NAMES = re.compile("developer|narrator", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Quirks:
-    """True means that the template takes it. `Quirks()` takes everything, as an unknown template must."""
+    """True means that the template takes it. `Quirks()` is what is assumed of an unknown template."""
 
     system_role: bool = True
-    developer_role: bool = True
+    developer_role: bool = False  # few models know it, and those know `system` too
     tool_role: bool = True
     other_roles: bool = True  # false only if it drops them silently
     several_system_messages: bool = True
@@ -36,15 +39,17 @@ class Quirks:
     parallel_calls: bool = True
     text_beside_calls: bool = True
     repeated_ids: bool = True
+    no_reasoning: bool = True
     prints_calls: bool = True
     prints_tools: bool = True
     id_shape: IdShape = "any"
     numbers_calls_per_turn: bool = False  # it writes Kimi's ids itself, from 0 in every turn
     reasoning_field: str | None = "reasoning"  # None if it reads none
     tool_faults: frozenset[str] = frozenset()  # keys of `schemas.WHAT_CANNOT_BE_PRINTED`
+    refused_efforts: tuple[str, ...] = ()
 
     @cached_property
-    def takes_everything(self) -> bool:
+    def are_as_assumed(self) -> bool:
         return self == Quirks()
 
     def describe(self) -> list[str]:
@@ -57,6 +62,9 @@ class Quirks:
             sentences.append("The template reads no reasoning field: past reasoning is lost unless inlined.")
         elif self.reasoning_field != "reasoning":
             sentences.append(f"The template reads reasoning from `{self.reasoning_field}`: it is put there.")
+        if self.refused_efforts:
+            efforts = ", ".join(self.refused_efforts)
+            sentences.append(f"The template refuses the reasoning efforts {efforts}: the nearest is used.")
         for kind, what in schemas.WHAT_CANNOT_BE_PRINTED.items():
             if kind in self.tool_faults:
                 action = "it is left out" if kind == schemas.OTHER_TOOL_TYPE else "a copy is adapted"
@@ -68,11 +76,11 @@ _SENTENCES = {
     "prints_tools": "The template never prints tools: the model is not told of them.",
     "prints_calls": "The template never prints calls: the model does not see its past calls.",
     "system_role": "The template does not always print a system message: it becomes user text.",
-    "developer_role": "The template does not take the developer role: it becomes system.",
+    "developer_role": "The template is not known to have the developer role: it becomes system.",
     "tool_role": "The template does not take tool results: they become user text.",
     "other_roles": "The template drops messages of unknown roles: they become user text.",
     "several_system_messages": "The template takes one system message: leading ones are merged.",
-    "late_system_messages": "The template takes no late system message in place: it becomes user text.",
+    "late_system_messages": "The template takes no late system message: it joins a result or is user text.",
     "assistant_first": "The template needs the user to speak first: a short user turn is added.",
     "no_user": "The template needs a user turn: a short one is added if there is none.",
     "repeated_users": "The template does not take two user turns in a row: they are merged.",
@@ -83,11 +91,12 @@ _SENTENCES = {
     "parallel_calls": "The template takes one call a turn: turns with more are split.",
     "text_beside_calls": "The template takes no text beside calls: the text gets a turn of its own.",
     "repeated_ids": "The template needs call ids to be unique: repeated ones are renamed.",
+    "no_reasoning": "The template demands reasoning on assistant turns: a blank one is added.",
 }
 
 
 def probe_quirks(render: Render) -> Quirks:
-    """Takes fewer than 60 renderings. A template that refuses even a greeting gives `Quirks()`."""
+    """Takes fewer than 70 renderings. A template that refuses even a greeting gives `Quirks()`."""
     probe = Prober(render)
     if not probe.keeps("user"):
         return Quirks()
@@ -115,10 +124,12 @@ def probe_quirks(render: Render) -> Quirks:
         user_after_result=probe.keeps("user call result user" if tool_role else "user call user"),
         empty_assistant=probe.keeps("user empty user"),
         stray_results=stray_results,
+        no_reasoning=not probe.adds_reasoning,
         prints_calls=prints_calls,
         prints_tools=probe.prints_tools,
         reasoning_field=reasoning_field,
         tool_faults=_probe_tools(probe) if probe.prints_tools else frozenset(),
+        refused_efforts=probe_refused_efforts(probe),
     )
 
 
@@ -126,14 +137,28 @@ def _probe_system_messages(probe: Prober, loop: str) -> Json:
     several = probe.keeps("system system user")
     late = probe.keeps("system user assistant system user", f"user system {loop} system")
     # The role must work in every place where a system message is left as it is.
-    developer = f"{'system ' if several else ''}developer user{' assistant developer user' if late else ''}"
+    places = ["developer user"]
+    if several:
+        places.append("system developer user")
+    if late:
+        places.append("user assistant developer user")
     return {
         "system_role": probe.keeps(f"system user assistant user {loop}")
         and probe.keeps("system user", with_tools=False),
-        "developer_role": probe.keeps("developer user", developer),
+        "developer_role": all(_knows_developer(probe, outline) for outline in places),
         "several_system_messages": several,
         "late_system_messages": late,
     }
+
+
+def _knows_developer(probe: Prober, outline: str) -> bool:
+    """Whether it takes the role, and not as it takes a made-up one. Many print whatever name they get."""
+
+    def without_role_names(outline: str) -> str:
+        return _ROLE_NAMES.sub("", probe.text(sample_messages(outline)) or "")
+
+    made_up = outline.replace("developer", "narrator")
+    return probe.keeps(outline) and without_role_names(outline) != without_role_names(made_up)
 
 
 def _takes_assistant_first(probe: Prober) -> bool:

@@ -1,18 +1,21 @@
 """Reshapes a conversation into one that its template takes, changing as little as it can.
 
 Messages are met in order, and no repair looks ahead, so each prompt starts as the one before did.
-There are three exceptions: calls that are split need their results, a user turn is added only if
+There are three exceptions: a turn's calls and results are handled together, a user turn is added only if
 there is none at all, and an empty last turn is kept because it may be a prefill.
 """
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from itertools import pairwise
 
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
 from gateway.prompt.repairs.call_ids import PastCallIds
+from gateway.prompt.repairs.effort import with_nearest_effort
+from gateway.prompt.repairs.merge import merged
 from gateway.prompt.repairs.quirks import Quirks
+from gateway.prompt.repairs.reasoning import lacks_reasoning, with_blank_reasoning
 from gateway.prompt.repairs.schemas import WHAT_CANNOT_BE_PRINTED, adapt_tools
 
 REPAIR_KINDS = frozenset(
@@ -20,6 +23,7 @@ REPAIR_KINDS = frozenset(
         *("developer_as_system", "system_merged", "system_as_user", "role_as_user", "result_as_user"),
         *("users_merged", "assistants_merged", "user_added", "assistant_added", "empty_turn_dropped"),
         *("calls_split", "text_split", "blank_text_dropped", "call_id", "reasoning_field"),
+        *("system_in_result", "results_ordered", "reasoning_added", "reasoning_effort"),
         *("calls_not_printed", "tools_not_printed", "reasoning_not_printed"),
         *WHAT_CANNOT_BE_PRINTED,
     }
@@ -34,15 +38,23 @@ _Answer = tuple[int | None, Json]
 
 def repair(conversation: Conversation, quirks: Quirks) -> Conversation:
     """The input is not modified; what needs no change is shared with it. Its counts are carried over."""
-    if quirks.takes_everything:
+    if quirks.are_as_assumed and _suits_an_unknown_template(conversation.messages):
         return conversation
-    repairs, tools = conversation.repairs.copy(), conversation.tools
+    repairs = conversation.repairs.copy()
+    tools = conversation.tools
     messages = _History(quirks, repairs).repair(conversation.messages)
     if tools and quirks.tool_faults:
         tools = adapt_tools(tools, quirks.tool_faults, repairs)
     if tools and not quirks.prints_tools:
         repairs["tools_not_printed"] += 1
-    return Conversation(messages, tools, conversation.options, repairs)
+    repaired = Conversation(messages, tools, conversation.options, repairs)
+    return with_nearest_effort(repaired, quirks.refused_efforts)
+
+
+def _suits_an_unknown_template(messages: list[Json]) -> bool:
+    """Whether there is no developer message to rename, and no two results to order."""
+    roles = [message["role"] for message in messages]
+    return "developer" not in roles and ("tool", "tool") not in pairwise(roles)
 
 
 class _History:
@@ -52,6 +64,7 @@ class _History:
         self._ids = None if quirks.id_shape == "any" and quirks.repeated_ids else PastCallIds(quirks)
         self._takes_any_calls = self._ids is None and all(getattr(quirks, name) for name in _ABOUT_CALLS)
         self._messages: list[Json] = []
+        self._runs: dict[int, list[Json]] = {}  # by position, the messages to be merged there at the end
         self._leading = 0  # how many of them are the system messages at the start
         self._added_users = 0
 
@@ -72,23 +85,40 @@ class _History:
                 self._messages.append(message)
             else:
                 self._add_as_user(message, "role_as_user")
+        return self._finished()
+
+    def _finished(self) -> list[Json]:
+        for position, run in self._runs.items():
+            self._messages[position] = merged(run)
         if not self._takes.no_user and not any(message["role"] == "user" for message in self._messages):
             self._messages.insert(self._leading, self._made_up_user())
+        if not self._takes.no_reasoning and (lacking := sum(map(lacks_reasoning, self._messages))):
+            self._repairs["reasoning_added"] += lacking
+            return with_blank_reasoning(self._messages)
         return self._messages
 
     def _add_system(self, message: Json) -> None:
         is_late = len(self._messages) > self._leading
         if not self._takes.system_role or (is_late and not self._takes.late_system_messages):
-            self._add_as_user(message, "system_as_user")
+            self._add_system_as_text(message)
             return
-        if message["role"] == "developer" and not self._takes.developer_role:
+        is_renamed = message["role"] == "developer" and not self._takes.developer_role
+        if is_renamed:
             self._repairs["developer_as_system"] += 1
             message = message | {"role": "system"}
-        if not is_late and self._messages and not self._takes.several_system_messages:
+        # An unknown template may take only one, so renaming never makes a second.
+        if not is_late and self._messages and (is_renamed or not self._takes.several_system_messages):
             self._merge(message, "system_merged")
         else:
             self._messages.append(message)
             self._leading += not is_late
+
+    def _add_system_as_text(self, message: Json) -> None:
+        """A user turn would end a loop of calls, and many templates then drop that loop's reasoning."""
+        if self._messages and self._messages[-1]["role"] == "tool":
+            self._merge({"content": message["content"]}, "system_in_result")
+        else:
+            self._add_as_user(message, "system_as_user")
 
     def _add_as_user(self, message: Json, kind: str) -> None:
         self._repairs[kind] += 1
@@ -134,12 +164,12 @@ class _History:
         return message | {self._takes.reasoning_field: message["reasoning"]}
 
     def _add_calls(self, message: Json, results: list[Json]) -> None:
-        if self._takes_any_calls:
+        calls = message["tool_calls"]
+        if self._takes_any_calls and len(calls) == len(results) == 1:
             self._add_assistant(message)
             self._messages += results
             return
-        calls = message["tool_calls"]
-        answers = _pair(calls, results)
+        answers = self._in_call_order(_pair(calls, results), len(calls))
         if self._ids:
             message, answers = self._renamed(self._ids, message, answers)
         if not self._takes.prints_calls:
@@ -158,6 +188,13 @@ class _History:
             self._add_one_by_one(message, answers)
         for result in strays:
             self._add_stray_result(result)
+
+    def _in_call_order(self, answers: list[_Answer], call_count: int) -> list[_Answer]:
+        """Many templates print no ids, which leaves the model only the order. Strays come last."""
+        ordered = sorted(answers, key=lambda answer: call_count if answer[0] is None else answer[0])
+        if ordered != answers:
+            self._repairs["results_ordered"] += 1
+        return ordered
 
     def _renamed(self, ids: PastCallIds, message: Json, answers: list[_Answer]) -> tuple[Json, list[_Answer]]:
         calls = []
@@ -214,9 +251,8 @@ class _History:
     def _merge(self, message: Json, kind: str) -> None:
         self._repairs[kind] += 1
         previous = self._messages[-1]
-        texts = {"content", "reasoning", self._takes.reasoning_field} & previous.keys() & message.keys()
-        joined = {key: _join(previous[key], message[key]) for key in texts if key}
-        self._messages[-1] = previous | message | joined | {"role": previous["role"]}
+        self._runs.setdefault(len(self._messages) - 1, [previous]).append(message)
+        self._messages[-1] = message | {"role": previous["role"]}  # shows how the run ends
 
 
 def _calls_tools(message: Json) -> bool:
@@ -247,15 +283,3 @@ def _pair(calls: list[Json], results: list[Json]) -> list[_Answer]:
         if len(waiting) > 1:
             waiting.pop()
     return answers
-
-
-def _join(first: Any, second: Any) -> Any:
-    if isinstance(first, list) or isinstance(second, list):
-        return [*_parts(first), *_parts(second)]
-    return f"{first}\n\n{second}" if first and second else first or second
-
-
-def _parts(content: Any) -> list[Json]:
-    if isinstance(content, list):
-        return content
-    return [{"type": "text", "text": content}] if content else []

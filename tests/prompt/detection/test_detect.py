@@ -5,6 +5,7 @@ from gateway.parsing.format import Start
 from gateway.parsing.reading import Expectation
 from gateway.prompt.detection.detect import detect, opening
 from gateway.prompt.template import ChatTemplate, TemplateError
+from tests.support.templates import DEMANDS_REASONING
 
 JSON = '{"name": "{{ name }}", "arguments": {{ arguments | tojson }}}'
 HERMES = f"<tool_call>\n{JSON}\n</tool_call>"
@@ -116,6 +117,7 @@ def test_a_template_that_prints_no_calls(found):
     "check",
     [
         "{% for m in messages if m.role == 'tool' %}{{ raise_exception('No results.') }}{% endfor %}",
+        "{% for m in messages if m.role == 'assistant' %}{{ m.reasoning_content[:0] }}{% endfor %}",
         "{% if tools %}{{ raise_exception('No tools.') }}{% endif %}",
         "{% for m in messages if m.tool_calls | length > 1 %}{{ raise_exception('One call.') }}{% endfor %}",
         "{% for m in messages if m.tool_calls and m.tool_calls[0].id | length != 9 %}{{ 1 / 0 }}{% endfor %}",
@@ -123,6 +125,27 @@ def test_a_template_that_prints_no_calls(found):
 )
 def test_a_fussy_template(check):
     assert names(template(HERMES, start=check)) == ("hermes", None)
+
+
+def test_a_token_that_starts_every_closing_tag_does_not_end_the_turn():
+    argument = (
+        '<|open|>argument key="{{ key }}" type="{{ "string" if value is string else "number" }}"<|sep|>'
+    )
+    found = template(
+        '<|open|>call tool="{{ name }}" index="1"<|sep|>'
+        + pairs(argument + "{{ value }}<|close|>argument<|sep|>")
+        + "<|close|>call<|sep|>",
+        around=("<|open|>tools<|sep|>", "<|close|>tools<|sep|>"),
+        thought="<|open|>think<|sep|>{{ message.reasoning }}<|close|>think<|sep|>",
+        text=("<|open|>response<|sep|>", "<|close|>response<|sep|>"),
+        prompt="<|open|>think<|sep|>",
+    )
+    assert names(found) == ("kimi_k3", "kimi_k3")
+
+
+def test_the_opening_after_a_result_is_found_though_the_template_demands_reasoning():
+    found = ChatTemplate(DEMANDS_REASONING)
+    assert opening(found.render, {}, after_tool_result=True) == "<|im_start|>assistant\n<think>"
 
 
 def test_empty_content_that_a_backend_made_into_parts_is_not_markup():

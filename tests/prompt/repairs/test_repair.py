@@ -1,5 +1,8 @@
 import copy
 import re
+import sys
+import tracemalloc
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -11,14 +14,44 @@ from gateway.prompt.template import ChatTemplate
 from tests.support import templates
 from tests.support.histories import histories, tool_lists
 from tests.support.prompts import assistant, call, conversation, result, system, tool, user
+from tests.support.templates import DEMANDS_REASONING
 
 A, B = call("a", port="Brest"), call("b", port="Cork")
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 DEVELOPER = {"role": "developer", "content": "d"}
 
+
+def refusing(shapes):
+    return Quirks(**{"developer_role": True} | dict.fromkeys(shapes.split(), False))
+
+
 # What the template cannot take, the messages, what they become, and what is counted.
 CASES = [
     ("developer_role", [DEVELOPER], [system("d")], {"developer_as_system": 1}),
+    (
+        "developer_role",
+        [system("a"), DEVELOPER, user("b"), DEVELOPER],
+        [system("a\n\nd"), user("b"), system("d")],
+        {"developer_as_system": 2, "system_merged": 1},
+    ),
+    (
+        "late_system_messages",
+        [assistant("", A), result("a", "x"), system("y"), DEVELOPER],
+        [assistant("", A), result("a", "x\n\ny\n\nd")],
+        {"system_in_result": 2},
+    ),
+    (
+        "system_role",
+        [assistant("", A), result("a", [IMAGE]), system("y")],
+        [assistant("", A), result("a", [IMAGE, {"type": "text", "text": "y"}])],
+        {"system_in_result": 1},
+    ),
+    (
+        "no_reasoning",
+        [assistant("a"), assistant("b", reasoning="r")],
+        [assistant("a", reasoning="", reasoning_content="", thinking=""), assistant("b", reasoning="r")],
+        {"reasoning_added": 1},
+    ),
     ("several_system_messages", [system("a"), DEVELOPER], [system("a\n\nd")], {"system_merged": 1}),
     (
         "late_system_messages",
@@ -69,11 +102,11 @@ CASES = [
         "stray_results",
         [assistant("", A), result("z", "x"), result("a", "y")],
         [assistant("", A), result("a", "y"), user("x")],
-        {"result_as_user": 1},
+        {"result_as_user": 1, "results_ordered": 1},
     ),
     (
         "parallel_calls",
-        [assistant("t", A, B), result("b", "y"), result("a", "x")],
+        [assistant("t", A, B), result("a", "x"), result("b", "y")],
         [assistant("t", A), result("a", "x"), assistant("", B), result("b", "y")],
         {"calls_split": 1},
     ),
@@ -98,9 +131,104 @@ CASES = [
 )
 def test_each_repair(refused, messages, expected, counts):
     asked = conversation(*messages)
-    repaired = repair(asked, Quirks(**dict.fromkeys(refused.split(), False)))
+    repaired = repair(asked, refusing(refused))
     assert (repaired.messages, repaired.repairs) == (expected, counts)
-    assert repair(asked, Quirks(prints_tools=False)) == asked
+    if "results_ordered" not in counts:
+        assert repair(asked, refusing("")) == asked
+
+
+def test_an_unknown_template_gets_no_developer_role():
+    assert repair(conversation(DEVELOPER), Quirks()).messages == [system("d")]
+
+
+@pytest.mark.parametrize("order", list(permutations("abcz")), ids="".join)
+def test_results_are_put_in_call_order_for_any_template(order):
+    turn = assistant("", *map(call, "cab"))
+    repaired = repair(conversation(turn, *(result(name, name) for name in order)), Quirks())
+    assert repaired.messages == [turn, *(result(name, name) for name in "cabz")]
+    assert repaired.repairs["results_ordered"] == (order != tuple("cabz"))
+
+
+def test_results_of_calls_that_share_an_id_keep_their_order():
+    asked = conversation(assistant("", A, B, A), result("b", "2"), result("a", "1"), result("a", "3"))
+    assert [message["content"] for message in repair(asked, Quirks()).messages[1:]] == ["1", "2", "3"]
+
+
+def test_a_system_message_joins_the_result_that_ends_up_last():
+    asked = conversation(assistant("", A, B), result("b", "y"), result("a", "x"), system("z"))
+    repaired = repair(asked, refusing("late_system_messages"))
+    assert repaired.messages[1:] == [result("a", "x"), result("b", "y\n\nz")]
+
+
+@pytest.mark.parametrize(
+    ("taken", "wanted", "used"),
+    [
+        ("low medium xhigh", "high", "xhigh"),
+        ("low medium xhigh", "minimal", "low"),
+        ("low medium xhigh", "medium", "medium"),
+        ("low medium high", "max", "high"),
+        ("low medium high", "none", "low"),
+        ("no_think low high", "none", "no_think"),
+        ("none high", "minimal", "high"),
+        ("none", "low", None),
+        ("low", "its own", "its own"),
+        ("low", ["not text"], ["not text"]),
+    ],
+)
+def test_the_nearest_effort_that_the_template_takes_is_used(taken, wanted, used):
+    check = f"{{{{ 1 / (reasoning_effort is undefined or reasoning_effort in {taken.split()}) }}}}"
+    quirks = probe_quirks(ChatTemplate(check + templates.CHATML).render)
+    asked = conversation(user("a"), reasoning_effort=wanted)
+    repaired = repair(asked, quirks)
+    assert repaired.options.get("reasoning_effort") == used
+    assert repaired.repairs["reasoning_effort"] == (used != wanted)
+    assert asked.options["reasoning_effort"] == wanted
+
+
+def work_of(asked, quirks):
+    """Lines run plus bytes allocated, since one line can copy all that came before."""
+    work = held = 0
+
+    def count(frame, event, argument):
+        nonlocal work, held
+        now, peak = tracemalloc.get_traced_memory()
+        work += 1 + max(peak - held, 0)
+        held = now
+        tracemalloc.reset_peak()
+        return count
+
+    tracer = sys.gettrace()
+    tracemalloc.start()
+    sys.settrace(count)
+    try:
+        repair(asked, quirks)
+    finally:
+        sys.settrace(tracer)
+        tracemalloc.stop()
+    return work
+
+
+TEXT = "x" * 1000
+# What the template cannot take, and `n` messages of that shape.
+RUNS = {
+    "users": ("repeated_users", lambda n: [user(TEXT)] * n),
+    "images": ("repeated_users", lambda n: [user([IMAGE] * 100), user("a")] * n),
+    "fields": ("repeated_users", lambda n: [user("a") | {f"field{i}": 1} for i in range(n)]),
+    "systems": ("several_system_messages", lambda n: [system(TEXT)] * n),
+    "thoughts": ("repeated_assistants", lambda n: [assistant("a", reasoning=TEXT)] * n),
+    "reminders": (
+        "late_system_messages",
+        lambda n: [assistant("", A), result("a", "x"), *[system(TEXT)] * n],
+    ),
+    "strays": ("stray_results repeated_users", lambda n: [result("a", TEXT)] * n),
+    "one id": ("repeated_ids parallel_calls", lambda n: [assistant("", *[A] * n), *[result("a", "x")] * n]),
+}
+
+
+@pytest.mark.parametrize(("refused", "run"), RUNS.values(), ids=RUNS)
+def test_work_grows_no_faster_than_the_conversation(refused, run):
+    short, long = (work_of(conversation(*run(n)), refusing(refused)) for n in (100, 400))
+    assert long < 6 * short
 
 
 def test_counts_are_added_to_those_of_cleaning():
@@ -182,7 +310,13 @@ def test_a_tool_that_is_not_a_function_is_dropped_only_if_it_cannot_be_printed()
 
 TEMPLATES = [
     ChatTemplate(source, {"bos_token": "<s>", "eos_token": "</s>"})
-    for source in (templates.CHATML, templates.ALTERNATING, templates.CHANNELS, templates.TWO_ROLES)
+    for source in (
+        templates.CHATML,
+        templates.ALTERNATING,
+        templates.CHANNELS,
+        templates.TWO_ROLES,
+        DEMANDS_REASONING,
+    )
 ]
 MODELS = [(template, probe_quirks(template.render)) for template in TEMPLATES]
 QUICK = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
