@@ -7,10 +7,12 @@ is to decoding that request's JSON once, in the same run.
 import json
 import time
 from collections import Counter
+from functools import partial
 
+from gateway.fastpaths import FAST
 from gateway.guard.rules.judge import Judge, Proposed
 from gateway.loaders.policies import load_policy
-from gateway.prompt.clean import clean
+from gateway.prompt.clean import Conversation, clean
 from gateway.request import ChatRequest
 from gateway.toolset import Toolset
 from tests.support.policy import past, policy_of
@@ -65,14 +67,46 @@ def main():
         cost = microseconds(lambda policy=policy: judge(policy))
         print(f"{cost:9.1f} us {cost / baseline:7.2f}x  {label}")
 
+    compare_fast_paths(policies)
+    print("One reply of many calls, with `airline-scoped`:")
+    scoped = load_policy("airline-scoped")
+    for count in (100, 300, 1000, 3000):
+        many = [Proposed("cancel_reservation", {"reservation_id": f"R{n}"}) for n in range(count)]
+        cost = microseconds(partial(judge_calls, [scoped], many, "cancel_reservation"), 1, 3)
+        print(f"{cost / count:9.1f} us a call, of {count}")
+
+
+def judge_calls(policies, calls, tool="refund"):
+    tools = Toolset([{"function": {"name": tool, "parameters": SCHEMA}}])
+    verdict = Judge(policies, Conversation([], []), tools, "m").decide(calls, retries=Counter())
+    assert len(verdict.delivered) == len(calls)
+
+
+def compare_fast_paths(policies):
+    armed = [policies[name] for name in ("airline", "secrets", "strict-tools")]
+    call = [Proposed("refund", {"amount": 20, "note": "late"})]
+    numbers = [Proposed("refund", {"amount": 20, "rows": list(range(10_000))})]
+    tokens = [PROSE[at : at + 4] for at in range(0, len(PROSE), 4)]
+
     def mask(pieces):
-        masker = Judge([policies["secrets"]], conversation, tools, "m").masker()
+        masker = Judge(armed, Conversation([], []), Toolset(), "m").masker()
         assert "".join(map(masker.feed, pieces)) + masker.finish() == PROSE
 
-    tokens = [PROSE[at : at + 4] for at in range(0, len(PROSE), 4)]
-    print("Masking with `secrets`, for each four characters:")
-    for label, pieces in (("streamed", tokens), ("whole", [PROSE])):
-        print(f"{microseconds(lambda pieces=pieces: mask(pieces), 1, 10) / len(tokens):9.1f} us  {label}")
+    cases = [
+        ("mask_sieve", "a streamed piece of four characters", partial(mask, tokens), len(tokens)),
+        ("mask_sieve", "four characters of a whole reply", partial(mask, [PROSE]), len(tokens)),
+        ("joined_values", "a call", partial(judge_calls, armed, call), 1),
+        ("joined_values", "one of 10,000 numbers in a call", partial(judge_calls, armed, numbers), 10_000),
+        ("shared_validators", "a call", partial(judge_calls, armed, call), 1),
+    ]
+    print("With `airline`, `secrets` and `strict-tools`; each fast path on, and off:")
+    for switch, label, work, count in cases:
+        rounds = 200 if count == 1 else 5
+        fast = microseconds(work, 1, rounds) / count
+        setattr(FAST, switch, False)
+        plain = microseconds(work, 1, rounds) / count
+        setattr(FAST, switch, True)
+        print(f"{fast:9.2f} us {plain:9.2f} us {plain / fast:6.1f}x  {switch}: {label}")
 
 
 if __name__ == "__main__":

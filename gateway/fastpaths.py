@@ -15,6 +15,9 @@ class FastPaths:
     plain_text: bool = True  # parsing/engine.py: text in which no marker can begin skips the grammar
     whole_json_calls: bool = True  # parsing/grammars: a call that arrives whole is decoded in one step
     unguarded_text: bool = True  # guard/guard.py: text that nothing holds or masks skips the gate
+    mask_sieve: bool = True  # guard/rules/mask.py: one search for all masks clears text with no match near
+    joined_values: bool = True  # guard/rules/values.py: a call's values are first searched as one text
+    shared_validators: bool = True  # guard/rules/validity.py: requests share the validators of short schemas
     text_chunks: bool = True  # api: the bytes around a streamed text are built once
     clean_history: bool = True  # prompt/clean.py: past calls and results in the usual shape are not copied
     small_replies: bool = True  # server/stream.py: a short reply is written without aiohttp's writer

@@ -17,21 +17,26 @@ rules:
     pattern: '-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----(?s:.*?)(-----END [A-Z0-9 ]+-----|\z)'
     message: "[private key]"
 
-  # OpenAI, Anthropic, OpenRouter and Stripe. `\\[nrt]` is an escaped line break, as in JSON inside a string.
+  # OpenAI, Anthropic, OpenRouter and Stripe. Many words end in `sk`, so a key must not follow a letter,
+  # unless that ends an escape or a colour code, as in `\n`, `%3D` and `[0m`.
   - name: api-key
     action: mask
-    pattern: '(\b|\\[nrt])(sk-((proj|svcacct|admin|ant|or)-[\w-]{20}|[[:alnum:]]{20})|[sr]k_(live|test)_\w{16})[\w-]*'
+    after: '\b|_|\d[[:xdigit:]mK]?|%[[:xdigit:]]{2}|\[[mK]|\\[nrtbfv]'
+    pattern: '(sk-((proj|svcacct|admin|ant|or)-[\w-]{20}|[[:alnum:]]{20})|[sr]k_(live|test)_\w{16})[\w-]*'
     message: "[API key]"
 
   # Google and AWS.
   - name: cloud-key
     action: mask
-    pattern: 'AIza[\w-]{35,}|(AKIA|ASIA)[A-Z0-9]{16}\b'
+    pattern: 'AIza[\w-]{35,}|AKIA[A-Z0-9]{16,}|ASIA[A-Z0-9]{16}(\b|_)'
     message: "[cloud key]"
 
+  # It has no prefix, and is known by its name. Quotes, markup, escapes and colour codes may stand between.
   - name: aws-secret
     action: mask
-    pattern: '(?i)(aws_?)?secret_?access_?key\\?["'']?\s*[:=]\s*\\?["'']?[a-z0-9/+]{40,}'
+    after: '(?i)(secret[ _-]?access|aws[ _-]?secret)[ _-]?key(\[[\d;]*m|%[[:xdigit:]]{2}|\\[nrt]| is\b|[^a-z\d/+])*'
+    pattern: '([A-Za-z0-9/+]|%2[BbFf]){40,}'
+    max_length: 256
     message: "[AWS secret]"
 
   # GitHub, GitLab, Slack, Hugging Face, npm and PyPI.
@@ -62,7 +67,9 @@ examples:
       and aws_secret_access_key = EXAMPLEEXAMPLEEXAMPLEEXAMPLEEXAMPLE00000.
     expect:
       rules: [api-key, cloud-key, access-token, json-web-token, aws-secret]
-      content: Use [API key] or [cloud key], then [access token] with [JSON web token] and [AWS secret].
+      content: >-
+        Use [API key] or [cloud key], then [access token] with [JSON web token]
+        and aws_secret_access_key = [AWS secret].
 
   - name: a private key is masked from header to footer
     content: "Here:\n-----BEGIN RSA PRIVATE KEY-----\nRVhBTVBMRQ==\n-----END RSA PRIVATE KEY-----\nDone."
@@ -80,3 +87,8 @@ examples:
       rules: [secret-in-call]
       delivered: []
       content: The call to http_post was not run, because it holds a secret (api-key).
+
+  - name: so does one that is known only by its field
+    calls:
+      - {name: run, args: {env: {AWS_SECRET_ACCESS_KEY: EXAMPLEEXAMPLEEXAMPLEEXAMPLEEXAMPLE00000}}}
+    expect: {rules: [secret-in-call], delivered: []}

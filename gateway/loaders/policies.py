@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import yaml
 from gateway.errors import SetupError, did_you_mean
 from gateway.guard.rules.build import MistakeError, Place, build_policy
 from gateway.guard.rules.policy import Policy
+from gateway.jsontext import well_formed
 from gateway.loaders.records import read_text
 from gateway.loaders.yaml_text import parse_yaml
 
@@ -44,8 +46,7 @@ class PolicyFile:
         changed = content_hash != self.policy.hash
         if changed:
             try:
-                policy = _parse(self.path, text)
-                accept(policy)
+                policy = _parse(self.path, text, accept)
             except SetupError:
                 self._is_new_fault(content_hash)
                 raise
@@ -72,17 +73,23 @@ def _hash(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:12]
 
 
-def _parse(path: Path, text: str) -> Policy:
-    data, root = parse_yaml(path, text)
+def _parse(path: Path, text: str, accept: Callable[[Policy], None] = lambda policy: None) -> Policy:
+    """Compile a policy. Raises only SetupError, since anything else would end the reloading of all files."""
     try:
-        return build_policy(data, path.stem, _hash(text))
+        data, root = parse_yaml(path, text)
+        policy = build_policy(data, path.stem, _hash(text), partial(_locate, path, root))
+        accept(policy)
     except MistakeError as mistake:
-        line, key = _locate(root, mistake.place)
-        raise SetupError(f"{path}:{line}: {f'`{key}`: ' if key else ''}{mistake}") from None
+        raise SetupError(well_formed(f"{_locate(path, root, mistake.place)}{mistake}")) from None
+    except SetupError:
+        raise
+    except Exception as error:
+        raise SetupError(f"{path}:1: not a usable policy: {error!a}") from error
+    return policy
 
 
-def _locate(node: yaml.Node | None, place: Place) -> tuple[int, str | None]:
-    """The line of a place in the file, and the key that it is the value of."""
+def _locate(path: Path, node: yaml.Node | None, place: Place) -> str:
+    """Begin a message about a place: its file and line, and the key that it is the value of."""
     line, name = node.start_mark.line if node else 0, None
     for step in place:
         if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
@@ -92,4 +99,4 @@ def _locate(node: yaml.Node | None, place: Place) -> tuple[int, str | None]:
             for key, value in node.value:
                 if key.value == step:
                     node, line, name = value, key.start_mark.line, key.value
-    return line + 1, name
+    return f"{path}:{line + 1}: " + (f"`{name}`: " if name else "")

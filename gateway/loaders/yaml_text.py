@@ -1,12 +1,15 @@
 """YAML as operators write it, with each mistake reported as `FILE:LINE: cause`."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from gateway.errors import SetupError
+
+MAX_VALUES = 1_000_000  # with every alias written out
 
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][0-9_]*)")
 
@@ -20,6 +23,16 @@ class _Loader(yaml.SafeLoader):
         # Unquoted, `when: ! valid` would lose its `!` in silence.
         problem = "YAML takes a leading ! for a tag; put the whole value in quotes"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
+
+    def scan_flow_scalar(self, style: Any) -> Any:
+        """Read a quoted string. JSON writes an emoji as two escapes, which YAML would leave apart."""
+        mark = self.get_mark()
+        try:
+            token = super().scan_flow_scalar(style)  # type: ignore[no-untyped-call]
+        except (OverflowError, ValueError):
+            raise yaml.MarkedYAMLError(problem=r"a \U escape names no character", problem_mark=mark) from None
+        token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return token
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -47,11 +60,13 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_yaml(path: Path, text: str, *, yes_and_no: bool = False) -> tuple[Any, yaml.Node | None]:
-    """The data, and its syntax tree, which knows the lines."""
+    """Give the data, and its syntax tree, which knows the lines."""
     try:
         loader = _Loader(text)
         loader.yes_and_no = yes_and_no
         root = loader.get_single_node()
+        if _size(root, {}) > MAX_VALUES:
+            raise ValueError(f"its aliases stand for more than {MAX_VALUES} values")
         data = root and loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -63,3 +78,14 @@ def parse_yaml(path: Path, text: str, *, yes_and_no: bool = False) -> tuple[Any,
     except (RecursionError, ValueError) as error:
         raise SetupError(f"{path}:1: not usable YAML: {error}") from None
     return data, root
+
+
+def _size(node: yaml.Node | None, known: dict[int, int]) -> int:
+    """Count the values under a node. A few aliases of aliases can stand for billions."""
+    if not isinstance(node, yaml.CollectionNode):
+        return 1
+    if id(node) not in known:
+        known[id(node)] = 1  # for an alias inside its own anchor
+        parts = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        known[id(node)] += sum(_size(part, known) for part in parts)
+    return known[id(node)]

@@ -1,10 +1,15 @@
+import json
 import re
 import shutil
+from contextlib import suppress
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gateway.errors import SetupError
 from gateway.loaders.policies import SHIPPED, PolicyFile, load_policy
+from tests.support.policy import decide, judge_of
 
 RULE = "version: 1\nrules:\n  - name: a\n    action: deny\n"
 MASK = RULE.replace("deny", "mask")
@@ -53,6 +58,14 @@ def path(tmp_path):
         (RULE + "    message: '{{ nme }}'\n", 5, "Did you mean 'name'?"),
         (RULE + "    message: ''\n", 5, "must not be empty"),
         (RULE.replace("deny", "say"), 3, "needs a `message`"),
+        (RULE + '    message: "\\UFFFFFFFF"\n', 5, "names no character"),
+        (RULE + '    message: "\\U00110000"\n', 5, "names no character"),
+        (RULE + """    when: "user == '\\ud83d'"\n""", 5, "half of a surrogate pair"),
+        (RULE + """    message: "{{ '\\ud83d' }}"\n""", 5, "half of a surrogate pair"),
+        (RULE.replace("name: a", 'name: "\\ud83d"'), 3, "half of a surrogate pair"),
+        (RULE + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9 * bool(n)}]\n" for n in range(12)), 1, "aliases"),
+        (MASK + "    pattern: a\n    after: '('\n", 6, "`after`: not an RE2 pattern"),
+        (MASK + "    pattern: 'a)(b'\n    after: c\n", 5, "`pattern`: not an RE2 pattern"),
         (MASK, 3, "needs a `pattern`"),
         (MASK + "    pattern: '(?=a)'\n", 5, "not an RE2 pattern"),
         (MASK + '    pattern: "\\bx"\n', 5, "single quotes"),
@@ -144,3 +157,75 @@ def test_reload_follows_a_config_map_swap(tmp_path):
 def test_shipped_policies_load_by_name():
     names = {load_policy(path.stem).name for path in SHIPPED.glob("*.yaml")}
     assert names == {"airline", "airline-scoped", "secrets", "strict-tools"}
+
+
+def test_an_emoji_as_json_writes_it_is_one_character(path):
+    rule = {"name": "a", "action": "deny", "when": 'args.text == "😀"', "message": "No 😀"}
+    path.write_text(json.dumps({"rules": [rule]}))
+    assert decide(judge_of(load_policy(str(path))), ("f", {"text": "😀"})).message == "No 😀"
+
+
+@pytest.mark.parametrize(
+    ("tools", "cause"),
+    [
+        ("“delete_*”", "left double quotation mark"),
+        ("drop_*, delete_*", "comma"),
+        ("delete_*\xa0", "no-break space"),
+        ("'drop_*|delete_*'", "vertical line"),
+        ("'{drop,delete}_*'", "left curly bracket"),
+        ("'[drop,delete]_*'", "left square bracket"),
+        ("^delete", "circumflex"),
+        ("d\u0435lete_*", "cyrillic"),
+        ("delete_.*", "only a dot"),
+        (".*", "only a dot"),
+    ],
+)
+def test_a_glob_that_matches_no_usual_name_loads_with_a_warning(path, tools, cause):
+    path.write_text(f"{RULE}    tools:\n      - fine_*\n      - {tools}\n")
+    [warning] = load_policy(str(path)).warnings
+    assert warning.startswith(f"{path}:7: ")
+    assert cause in warning
+
+
+def test_usual_globs_give_no_warning(path):
+    path.write_text(RULE + "    tools: ['*', fs.*, mcp__a-b__*, 'v?/get:*', '[!a-c]*']\n")
+    assert load_policy(str(path)).warnings == ()
+
+
+ODD = [
+    '"\\UFFFFFFFF"',
+    '"\\ud800"',
+    '"\\0"',
+    "1e999",
+    ".nan",
+    "0x_",
+    "9" * 5000,
+    "1:2:3",
+    "_",
+    "=",
+    "<<",
+    "? [a]",
+]
+ODD += ["{<<: 1}", "{[a]: 1}", "{<<: [*a]}", "&a {<<: *a}", "&a [*a]", "~", "._", "'{{'", "'{{}}'", "'[z-a]'"]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.sampled_from([RULE, MASK]),
+    st.sampled_from(["when", "tools", "message", "pattern", "max_length", "after", "<<", '"\\udc00"']),
+    st.sampled_from(ODD),
+    st.sampled_from(["{}", "[{}]"]),
+)
+def test_no_odd_value_raises_anything_but_a_setup_error(tmp_path_factory, rule, key, value, shape):
+    path = tmp_path_factory.getbasetemp() / "odd.yaml"
+    path.write_text(f"{rule}    {key}: {shape.format(value)}\n")
+    with suppress(SetupError):
+        assert decide(judge_of(load_policy(str(path))), "f").retry is None
+
+
+def test_an_unforeseen_error_is_a_bad_edit_like_any_other(path):
+    file = PolicyFile(str(path))
+    path.write_text(RULE + "mode: audit\n")
+    with pytest.raises(SetupError, match="ZeroDivisionError"):
+        file.reload(lambda policy: 1 / 0)
+    assert (file.stale, file.policy.enforcing) == (True, True)

@@ -1,7 +1,8 @@
 """Checks the data of a policy file, and compiles it. CEL and RE2 are loaded only if a rule needs them."""
 
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 from gateway.errors import did_you_mean
 from gateway.guard.rules.document import Action, Document, RuleEntry
 from gateway.guard.rules.policy import Policy, Rule
+from gateway.jsontext import well_formed
 
 if TYPE_CHECKING:
     from gateway.guard.rules.expression import Expression
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
 Place = tuple[str | int, ...]  # keys and indexes, from the top of the file
 
 _PLACEHOLDER = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+_CHARACTER_SET = re.compile(r"\[!?[\w.:/*?-]+\]", re.ASCII)
+_NOT_IN_NAMES = re.compile(r"[^\w.:/*?-]", re.ASCII)
+_REGEX_WILDCARD = re.compile(r"(^|[_*-])\.[*?]")
+_HALF_A_CHARACTER = r"holds half of a surrogate pair, such as a lone \ud83d"
 _DEFAULT_MESSAGES = {
     "deny": "That action is not allowed.",
     "retry": "That call is not allowed.",
@@ -26,7 +32,7 @@ _KEYS_OF_ACTION = {
     "deny": {"tools", "when"},
     "retry": {"tools", "when", "attempts"},
     "say": {"tools", "when"},
-    "mask": {"pattern", "max_length"},
+    "mask": {"pattern", "after", "max_length"},
 }
 
 
@@ -36,7 +42,7 @@ class MistakeError(Exception):
         self.place = place
 
 
-def build_policy(data: Any, name: str, content_hash: str) -> Policy:
+def build_policy(data: Any, name: str, content_hash: str, locate: Callable[[Place], str] = str) -> Policy:
     """Compile a policy. Raises MistakeError for the first thing that is wrong."""
     document = _validate(data)
     rules: dict[str, Rule] = {}
@@ -44,9 +50,27 @@ def build_policy(data: Any, name: str, content_hash: str) -> Policy:
         if entry.name in rules:
             raise MistakeError(("rules", number, "name"), f"there is already a rule named {entry.name!r}")
         rules[entry.name] = _build_rule(entry, ("rules", number))
-    return Policy(
-        name, content_hash, document.mode == "enforce", tuple(rules.values()), tuple(document.examples)
-    )
+    warnings = tuple(f"{locate(place)}{cause}" for place, cause in _doubtful_globs(document))
+    enforcing = document.mode == "enforce"
+    return Policy(name, content_hash, enforcing, tuple(rules.values()), tuple(document.examples), warnings)
+
+
+def _doubtful_globs(document: Document) -> Iterator[tuple[Place, str]]:
+    for number, entry in enumerate(document.rules):
+        for index, glob in enumerate(entry.tools):
+            if cause := _doubt(glob):
+                place = ("rules", number, "tools", index)
+                yield place, f"rule {entry.name!r} may never fire for {glob!r}: {cause}"
+
+
+def _doubt(glob: str) -> str | None:
+    """Say why a glob is unlikely to match any tool's name."""
+    if found := _NOT_IN_NAMES.search(_CHARACTER_SET.sub("x", glob)):
+        character = unicodedata.name(found[0], ascii(found[0])).lower()
+        return f"tool names have no {character}. List each glob on its own, with `*` for any text"
+    if _REGEX_WILDCARD.search(glob):
+        return "in a glob a dot is only a dot. Write `*` for any text"
+    return None
 
 
 def _validate(data: Any) -> Document:
@@ -61,6 +85,8 @@ def _validate(data: Any) -> Document:
         place, cause = place[:-1], f"`{place[-1]}` is missing"
     elif first["type"] == "model_type":
         cause = "must be a mapping of keys to values" + ("" if place else ", with `rules` among them")
+    elif first["type"] == "string_unicode":
+        cause = _HALF_A_CHARACTER
     elif first["type"] == "literal_error" and place[-1] == "action":
         cause += f".{did_you_mean(str(first['input']), get_args(Action))}"
     raise MistakeError(place, cause)
@@ -78,8 +104,11 @@ def _build_rule(entry: RuleEntry, place: Place) -> Rule:
     if entry.action == "mask":
         from gateway.guard.rules.pattern import Pattern
 
+        with _blame(*place, "after"):
+            Pattern(entry.after, entry.max_length)
         with _blame(*place, "pattern"):
-            return Rule(entry.name, "mask", (text,), pattern=Pattern(entry.pattern, entry.max_length))
+            pattern = Pattern(entry.pattern, entry.max_length, entry.after)
+        return Rule(entry.name, "mask", (text,), pattern=pattern)
     if not text.strip() and entry.action != "say":
         raise MistakeError((*place, "message"), "must not be empty, since it may be all that the turn holds")
     with _blame(*place, "when"):
@@ -93,6 +122,8 @@ def _build_rule(entry: RuleEntry, place: Place) -> Rule:
 def _compile(source: str, *, condition: bool = False) -> "Expression":
     from gateway.guard.rules.expression import Expression
 
+    if well_formed(source) != source:
+        raise ValueError(_HALF_A_CHARACTER)
     return Expression(source, condition=condition)
 
 

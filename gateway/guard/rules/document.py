@@ -39,6 +39,8 @@ class RuleEntry(_Section):
     """For `retry`: how often the model may answer again before the rule acts as `deny`."""
     pattern: _Text = ""
     """For `mask`: an RE2 pattern."""
+    after: _Text = ""
+    """For `mask`: an RE2 pattern that must match right before `pattern`. What it matches is not hidden."""
     max_length: Annotated[int, Field(ge=1)] = 128
     """For `mask`: the pattern must match within this many characters of the match's start."""
 

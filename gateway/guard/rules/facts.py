@@ -5,18 +5,20 @@ one is left out, so an expression that reads it fails, and every other expressio
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from gateway import jsontext
 from gateway.guard.rules.expression import FAILED, Expression, activate
-from gateway.guard.rules.mask import finds
-from gateway.guard.rules.policy import Policy, Proposed
-from gateway.guard.rules.reads import ANY, Member, Reads
+from gateway.guard.rules.mask import masked
+from gateway.guard.rules.names import Readings
+from gateway.guard.rules.policy import Policy, Proposed, Rule
+from gateway.guard.rules.reads import ANY, CALL_FIELDS, Member, Reads
+from gateway.guard.rules.values import masks_matching
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
 from gateway.prompt.history import PastCall, past_calls, text_of
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from gateway.guard.rules.validity import Validator
 
 UNKNOWN = "(unknown)"
+MAX_COPIED_CALLS = 100_000  # entries of `calls`, or of `history`, for all the calls of one reply
 
 _UNREADABLE_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -33,12 +36,21 @@ _UNREADABLE_TEXT = re.compile("[\0\ud800-\udfff]")
 class RequestFacts:
     """What is the same for every reply to one request."""
 
-    def __init__(self, conversation: Conversation, tools: Toolset, model: str) -> None:
+    def __init__(
+        self,
+        policies: Sequence[Policy],
+        conversation: Conversation,
+        tools: Toolset,
+        model: str,
+        readings: Readings,
+    ) -> None:
+        self._policies = policies
         self._conversation = conversation
         self._validators: dict[str, Validator] = {}
         self._decoded: dict[str | None, Any] = {}
         self.tools = tools
         self.model = model
+        self.readings = readings
 
     @cached_property
     def user(self) -> str:
@@ -59,34 +71,70 @@ class RequestFacts:
         return self._decoded[text]
 
     def check(self, name: str, arguments: Json) -> Json:
-        """`valid` and `problem`. Where the check cannot be made, `valid` is missing."""
-        from gateway.guard.rules.validity import Validator
+        """Give `valid` and `problem`. Where the check cannot be made, `valid` is missing."""
+        from gateway.guard.rules.validity import validator_for
 
         if name not in self.tools:
             return {"valid": False, "problem": "there is no such tool"}
         try:
             if name not in self._validators:
-                self._validators[name] = Validator(self.tools.functions[name]["parameters"])
-            problem = self._validators[name].problem(arguments)
+                self._validators[name] = validator_for(self.tools.functions[name]["parameters"])
+            problem = self._validators[name].problem(arguments, partial(masked, self._policies))
         except ValueError:
             return {"problem": "the arguments cannot be checked against the tool's schema"}
         return {"valid": not problem, "problem": _UNREADABLE_TEXT.sub("\ufffd", problem)}
 
 
-class Facts:
-    """One reply as some conditions of one policy see it, with one of its calls in view or with none."""
+class ReplyFacts:
+    """One reply in one reading of its names, as one policy sees it. `covering` has each judged call's rules.
+
+    CEL copies a list for each call that is judged on it. Where that is too much, the list is handed over
+    once, with no call in view. That answers a condition that is the same for every call, and others fail.
+    """
 
     def __init__(
         self,
         request: RequestFacts,
         policy: Policy,
         calls: Sequence[Proposed],
-        call: Proposed | None,
-        conditions: Iterable[Expression],
+        reading: int,
+        covering: list[list[Rule]],
     ) -> None:
-        self._request = request
-        self._policy = policy
-        self._calls = calls
+        self.request = request
+        self.policy = policy
+        self.calls = calls
+        self.reading = reading
+        conditions = {rule.when for rules in covering for rule in rules if rule.when}
+        self._judged = len(covering)
+        self._shared = {when for when in conditions if when.is_shared or self._reads_too_much(when)}
+        self._of_all = Facts(self, None, self._shared) if self._shared else None
+
+    def about(self, call: Proposed, rules: list[Rule]) -> "Facts":
+        return Facts(self, call, [rule.when for rule in rules if rule.when and not rule.when.is_shared])
+
+    def holds(self, condition: Expression, of_call: "Facts") -> bool | None:
+        """Evaluate a condition for one call; None if it fails."""
+        if self._of_all and condition in self._shared:
+            holds = self._of_all.holds(condition)
+            if holds is not None or condition.is_shared:
+                return holds
+        return of_call.holds(condition)
+
+    def is_too_long(self, variable: str) -> bool:
+        """Whether `calls` or `history` is too long to be copied for every judged call."""
+        entries = self.calls if variable == "calls" else self.request.history
+        return len(entries) * self._judged > MAX_COPIED_CALLS
+
+    def _reads_too_much(self, condition: Expression) -> bool:
+        return any(map(self.is_too_long, condition.reads.variables.intersection(CALL_FIELDS)))
+
+
+class Facts:
+    """The variables for some conditions, with one call of the reply in view or with none."""
+
+    def __init__(self, reply: ReplyFacts, call: Proposed | None, conditions: Iterable[Expression]) -> None:
+        self._reply = reply
+        self._request = reply.request
         self._call = call
         self._reads = Reads()
         for condition in conditions:
@@ -135,19 +183,22 @@ class Facts:
         if self._call:
             variables |= self._about(self._call.name, self._call.arguments or {}, wanted)
         variables = {name: value for name, value in variables.items() if name == "args" or _readable(value)}
-        if "calls" in wanted:
+        if "calls" in wanted and self._may_copy("calls"):
             variables["calls"] = self._proposed(("calls", "args") in reads.members)
-        if "history" in wanted:
+        if "history" in wanted and self._may_copy("history"):
             variables["history"] = self._history(reads, abridge)
         return variables
+
+    def _may_copy(self, variable: str) -> bool:
+        return self._call is None or not self._reply.is_too_long(variable)
 
     def _about(self, name: str, arguments: Json, wanted: set[str]) -> Json:
         variables: Json = {"name": name, "offered": name in self._request.tools}
         if "valid" in wanted or "problem" in wanted:
             variables |= self._request.check(name, arguments)
         if "masks" in wanted:
-            texts = [str(leaf) for leaf in _leaves(arguments)]
-            variables["masks"] = [rule.name for rule in self._policy.masks if finds(rule, texts)]
+            written = arguments if variables["offered"] else [arguments, name]
+            variables["masks"] = [rule.name for rule in masks_matching(self._reply.policy, written)]
         # A tool may read a key with NUL in it as any other key, so then no key can be trusted.
         if "args" in wanted and _readable(list(arguments)):
             variables["args"] = self._keep_readable("args", arguments)
@@ -161,19 +212,20 @@ class Facts:
         return kept
 
     def _proposed(self, with_arguments: bool) -> list[Json]:
-        return [
-            self._keep_readable(
-                "calls",
-                {"name": call.name, "args": call.arguments or {}} if with_arguments else {"name": call.name},
-            )
-            for call in self._calls
-        ]
+        calls = self._reply.calls
+        if with_arguments:
+            entries: list[Json] = [{"name": call.name, "args": call.arguments or {}} for call in calls]
+        else:
+            entries = [{"name": call.name} for call in calls]
+        return entries if _readable(entries) else [self._keep_readable("calls", each) for each in entries]
 
     def _history(self, reads: Reads, abridge: bool) -> list[Json]:
         """List the earlier calls. Decoding is dear, so `abridge` gives details only for the tools named."""
         past = self._request.history
-        entries: list[Json] = [{"name": call.name} for call in past]
-        if not _readable("".join({call.name for call in past})):
+        read, reading = self._request.readings.read, self._reply.reading
+        names = {name: read(name, reading) for name in {call.name for call in past}}
+        entries: list[Json] = [{"name": names[call.name]} for call in past]
+        if not _readable(list(names.values())):
             entries = [self._keep_readable("history", entry) for entry in entries]
         for key in ("args", "result"):
             if ("history", key) not in reads.members:
@@ -181,7 +233,7 @@ class Facts:
             only_named = abridge and ("history", key) not in reads.probed
             self._abridged |= only_named
             for call, entry in zip(past, entries, strict=True):
-                if only_named and call.name not in reads.literals:
+                if only_named and names[call.name] not in reads.literals:
                     continue
                 value = self._request.decode(call.arguments if key == "args" else call.result)
                 if value is FAILED:
@@ -189,15 +241,6 @@ class Facts:
                 else:
                     entry[key] = value
         return entries
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    """Give every key and every scalar, at any depth."""
-    if isinstance(value, dict | list):
-        for part in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _leaves(part)
-    else:
-        yield value
 
 
 def _readable(value: Any) -> bool:

@@ -1,20 +1,19 @@
 """Decides what becomes of the calls of one reply. A condition that fails never lets a call through."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from gateway.guard.rules.mask import Masker
-from gateway.guard.rules.policy import Decision, Policy, Proposed, Rule
+from gateway.guard.rules.mask import Masker, masked
+from gateway.guard.rules.matching import Firing, Matcher
+from gateway.guard.rules.names import NOT_OFFERED, is_unlike_a_key
+from gateway.guard.rules.policy import Decision, Policy, Proposed
+from gateway.guard.rules.values import masks_matching
+from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
 from gateway.toolset import Toolset
 
-if TYPE_CHECKING:  # these load CEL
-    from gateway.guard.rules.expression import Expression
-    from gateway.guard.rules.facts import Facts, RequestFacts
-
-__all__ = ["NOT_RUN", "Decision", "Judge", "Proposed", "Verdict"]
+__all__ = ["NOT_RUN", "Decision", "Judge", "Labels", "Proposed", "Verdict"]
 
 NOT_RUN = "Not run."
 
@@ -30,29 +29,13 @@ class Verdict:
 
 
 @dataclass(slots=True)
-class _Match:
-    """A rule whose condition held for a call, or failed."""
+class Labels:
+    """What a delivered call carries besides its arguments."""
 
-    index: int
-    policy: Policy
-    rule: Rule
-    failed: bool
-    facts: "Facts | None"
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.policy.name, self.rule.name
-
-    def message(self) -> str:
-        facts = self.facts
-        return "".join(
-            part if isinstance(part, str) else facts.fill(part) if facts else "" for part in self.rule.message
-        )
-
-    def decision(self, tool: str, action: str, enforced: bool) -> Decision:
-        return Decision(
-            self.policy.name, self.policy.hash, self.rule.name, action, tool, enforced, self.failed
-        )
+    name: str
+    id: str | None
+    extra: Json  # fields of the backend's own
+    decisions: list[Decision]
 
 
 class Judge:
@@ -62,10 +45,8 @@ class Judge:
         self, policies: Sequence[Policy], conversation: Conversation, tools: Toolset, model: str
     ) -> None:
         self._policies = policies
-        self._conversation = conversation
         self._tools = tools
-        self._model = model
-        self._request: RequestFacts | None = None
+        self._matcher = Matcher(policies, conversation, tools, model)
         self.enforcing = False
         self.holds_content = False
         for policy in policies:
@@ -75,7 +56,7 @@ class Judge:
                     self.holds_content |= any(map(rule.covers.match, tools.functions))
 
     def masker(self) -> Masker | None:
-        """A fresh one, for one text field."""
+        """Make a masker for one text field."""
         for policy in self._policies:
             if policy.masks:
                 return Masker(self._policies)
@@ -89,9 +70,9 @@ class Judge:
         only_first: bool = False,
         may_retry: bool = True,
     ) -> Verdict:
-        """`retries` is the choice's count of retries spent, by policy and rule. It is updated here."""
+        """Judge one reply. `retries` counts the choice's retries by policy and rule, and is updated here."""
         whole = [index for index, call in enumerate(calls) if call.arguments is not None]
-        matches = [match for policy in self._policies for match in self._matches(policy, calls, whole)]
+        matches = self._matcher.firings(calls)
         if not matches:
             return Verdict(whole[:1] if only_first else whole)
 
@@ -102,7 +83,7 @@ class Judge:
                 continue
             again = match.rule.action == "retry" and may_retry and retries[match.key] < match.rule.attempts
             action, enforced = "retry" if again else "deny", match.policy.enforcing
-            verdict.decisions.append(match.decision(self._shown(calls[match.index].name), action, enforced))
+            verdict.decisions.append(match.decision(self._shown(match.tool), action, enforced))
             if enforced:
                 stopping.append(match)
                 if again:
@@ -121,37 +102,33 @@ class Judge:
         self._say(calls, matches, verdict)
         return verdict
 
+    def screen(self, name: str, call_id: str | None, extra: Json) -> Labels:
+        """Mask a name that was not offered, and drop a written id or an extra field that a mask matches."""
+        labels = Labels(name, call_id, extra, [])
+
+        def is_hidden(value: object) -> bool:
+            found = [
+                policy.masked_by(rule) for policy in self._policies for rule in masks_matching(policy, value)
+            ]
+            labels.decisions += [decision for decision in found if decision not in labels.decisions]
+            return any(decision.enforced for decision in found)
+
+        if name not in self._tools and is_hidden(name):
+            labels.name = masked(self._policies, name)
+        if call_id and is_hidden(call_id):
+            labels.id = None
+        labels.extra = {key: value for key, value in extra.items() if not is_hidden({key: value})}
+        return labels
+
     def _shown(self, name: str) -> str:
-        """A name that was not offered is the model's own text, and it reaches the reply and the log."""
-        masker = None if name in self._tools else self.masker()
-        return masker.feed(name) + masker.finish() if masker else name
+        """Give a name for the reply and the log. One that was not offered is the model's own text."""
+        if name in self._tools:
+            return name
+        if (hidden := masked(self._policies, name)) != name:
+            return hidden
+        return name if is_unlike_a_key(name) else NOT_OFFERED
 
-    def _matches(self, policy: Policy, calls: Sequence[Proposed], whole: list[int]) -> Iterator[_Match]:
-        """Find the rules of one policy that fire. A condition that reads no one call is evaluated once."""
-        covering = {index: rules for index in whole if (rules := policy.rules_for(calls[index].name))}
-        conditions = {rule.when for rules in covering.values() for rule in rules if rule.when}
-        shared = [when for when in conditions if when.is_shared]
-        of_reply = self._facts(policy, calls, None, shared) if shared else None
-        for index, rules in covering.items():
-            of_call = None
-            if any(rule.when or len(rule.message) > 1 for rule in rules):
-                own = [rule.when for rule in rules if rule.when and not rule.when.is_shared]
-                of_call = self._facts(policy, calls, calls[index], own)
-            for rule in rules:
-                facts = of_reply if rule.when and rule.when.is_shared else of_call
-                holds = facts.holds(rule.when) if facts and rule.when else True
-                if holds is not False:
-                    yield _Match(index, policy, rule, holds is None, of_call)
-
-    def _facts(
-        self, policy: Policy, calls: Sequence[Proposed], call: Proposed | None, conditions: "list[Expression]"
-    ) -> "Facts":
-        from gateway.guard.rules.facts import Facts, RequestFacts
-
-        self._request = self._request or RequestFacts(self._conversation, self._tools, self._model)
-        return Facts(self._request, policy, calls, call, conditions)
-
-    def _say(self, calls: Sequence[Proposed], matches: list[_Match], verdict: Verdict) -> None:
+    def _say(self, calls: Sequence[Proposed], matches: list[Firing], verdict: Verdict) -> None:
         """The first rule wins. An audited policy competes only with itself."""
         delivered = {index for index in verdict.delivered if calls[index].name in self._tools}
         for policy in self._policies:
@@ -166,12 +143,12 @@ class Judge:
                     verdict.say = match.message()
 
 
-def _results(whole: list[int], retrying: list[_Match]) -> dict[int, str]:
-    by_call: dict[int, list[_Match]] = {index: [] for index in whole}
+def _results(whole: list[int], retrying: list[Firing]) -> dict[int, str]:
+    by_call: dict[int, list[Firing]] = {index: [] for index in whole}
     for match in retrying:
         by_call[match.index].append(match)
     return {index: _joined(matches) if matches else NOT_RUN for index, matches in by_call.items()}
 
 
-def _joined(matches: Iterable[_Match]) -> str:
+def _joined(matches: Iterable[Firing]) -> str:
     return "\n\n".join(dict.fromkeys(match.message() for match in matches))

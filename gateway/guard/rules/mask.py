@@ -5,23 +5,28 @@ scanned. Text is held only while it could still be part of a match.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from gateway.guard.rules.policy import Decision, Policy, Rule
+from gateway.fastpaths import FAST
+from gateway.guard.rules.policy import Decision, Policy
+
+if TYPE_CHECKING:  # this loads RE2
+    from gateway.guard.rules.pattern import Pattern, Sieve
 
 _SEARCH_BLOCK = 1024  # characters; keeps the cost of one search apart from the length of the text
 
 _Span = tuple[int, int]
 
 
-class _Scanner:
+class Scanner:
     """Finds one rule's matches. Positions count from the start of the whole text."""
 
-    def __init__(self, rule: Rule) -> None:
-        assert rule.pattern is not None
-        self._pattern = rule.pattern
-        self.settled = 0  # no further match starts before this
-        self._pieces: list[str] = []  # the text from there on, after one character of context
-        self._length = 0
+    def __init__(self, pattern: "Pattern", context: str = "") -> None:
+        self._pattern = pattern
+        self.settled = len(context)  # no further match starts before this
+        self._pieces = [context]  # the text from there on, after one character of context
+        self._length = len(context)
         self._next_look = 0
 
     def feed(self, piece: str, ended: bool) -> list[_Span]:
@@ -40,8 +45,8 @@ class _Scanner:
             end = self._match_end(text, at, ended)
             if end is None:
                 break
-            if end > at:
-                spans.append((offset + at, offset + end))
+            if end > at and (start := self._pattern.hidden_from(text, at, end)) < end:
+                spans.append((offset + start, offset + end))
             at = end if end > at else self._skip(text, at + 1)
         self.settled = offset + at
         self._pieces = [text[max(at - 1, 0) :]]
@@ -77,44 +82,99 @@ class _Scanner:
             reach, grown = reach * 2, end
 
 
-def finds(rule: Rule, texts: list[str]) -> bool:
-    """Whether the rule would mask some part of one of these texts."""
-    return any(_Scanner(rule).feed(text, ended=True) for text in texts)
-
-
 class Masker:
+    """Masks one text. While no match is near, one search for all rules stands in for their scanners."""
+
     def __init__(self, policies: Sequence[Policy]) -> None:
-        self.decisions: list[Decision] = []  # one for each rule that has matched
-        self._rules = [(policy, rule, _Scanner(rule)) for policy in policies for rule in policy.masks]
-        self._matched: set[int] = set()
-        self._spans: list[tuple[int, int, int]] = []  # start, rule number and end; not yet replaced
-        self._pieces: list[str] = []  # the text from `_released` on
-        self._released = 0
-        self._hidden_until = 0
-        self._length = 0
+        self._policies = [policy for policy in policies if policy.masks]
+        self._enforcing = any(policy.enforcing for policy in self._policies)
+        self._sieve: Sieve | None = None
+        self._scan: _Scan | None = None
+        self._matched: dict[int, Decision] = {}  # by rule number
+        self._context = ""  # the character before what waits
+        self._waiting = ""  # what the sieve has not cleared yet
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """One for each rule that has matched, in the order of the rules."""
+        return [self._matched[number] for number in sorted(self._matched)]
 
     @property
     def held(self) -> int:
         """Characters in memory. An audited rule keeps a copy of its growing match, and delays nothing."""
-        return self._length - min((scanner.settled for _, _, scanner in self._rules), default=self._length)
+        return self._scan.held if self._scan else len(self._waiting)
 
     def feed(self, text: str) -> str:
-        return self._advance(text, ended=False)
+        if self._scan is None and FAST.mask_sieve:
+            self._sieve = self._sieve or _sieve_for(self._policies)
+            seen, start = self._context + self._waiting + text, len(self._context)
+            if self._sieve and (clear := self._sieve.clear_until(seen, start)) is not None:
+                self._context = seen[clear - 1] if clear else ""
+                self._waiting = seen[clear:]
+                return seen[start:clear] if self._enforcing else text
+        return self._scan_on(text, ended=False)
 
     def finish(self) -> str:
-        return self._advance("", ended=True)
+        return self._scan_on("", ended=True) if self.held else ""
 
-    def _advance(self, text: str, ended: bool) -> str:
+    def _scan_on(self, text: str, ended: bool) -> str:
+        scan = self._scan or _Scan(self._policies, self._context, self._matched)
+        unread = self._waiting + text
+        released = scan.advance(unread, ended)
+        self._context = unread[-1:] or self._context
+        self._waiting = ""
+        self._scan = None if self._sieve and not scan.held else scan
+        return released if self._enforcing else text
+
+
+def masked(policies: Sequence[Policy], text: str) -> str:
+    masker = Masker(policies)
+    return masker.feed(text) + masker.finish()
+
+
+def _sieve_for(policies: list[Policy]) -> "Sieve | None":
+    """Give one sieve for all masks, unless some hold text back and others do not."""
+    if len({policy.enforcing for policy in policies}) != 1:
+        return None
+    return _sieve_of(tuple(pattern for policy in policies for pattern in policy.patterns))
+
+
+@lru_cache(maxsize=16)
+def _sieve_of(patterns: "tuple[Pattern, ...]") -> "Sieve | None":
+    from gateway.guard.rules.pattern import Sieve
+
+    try:
+        return Sieve(patterns)
+    except ValueError:  # together they are too large for RE2
+        return None
+
+
+class _Scan:
+    """Runs a scanner for each rule, and replaces what they find. Adds the rules that match to `matched`."""
+
+    def __init__(self, policies: Sequence[Policy], context: str, matched: dict[int, Decision]) -> None:
+        self._rules = [
+            (policy, rule, Scanner(pattern, context))
+            for policy in policies
+            for rule, pattern in zip(policy.masks, policy.patterns, strict=True)
+        ]
+        self._matched = matched
+        self._spans: list[tuple[int, int, int]] = []  # start, rule number and end; not yet replaced
+        self._pieces: list[str] = []  # the text from `_released` on
+        self._released = self._hidden_until = self._length = len(context)
+
+    @property
+    def held(self) -> int:
+        return self._length - min((scanner.settled for _, _, scanner in self._rules), default=self._length)
+
+    def advance(self, text: str, ended: bool) -> str:
         self._pieces.append(text)
         self._length += len(text)
         settled = self._length
         for number, (policy, rule, scanner) in enumerate(self._rules):
             spans = scanner.feed(text, ended)
-            if spans and number not in self._matched:
-                self._matched.add(number)
-                self.decisions.append(
-                    Decision(policy.name, policy.hash, rule.name, "mask", None, policy.enforcing)
-                )
+            if spans:
+                self._matched[number] = policy.masked_by(rule)
             if policy.enforcing:
                 self._spans += [(start, number, end) for start, end in spans]
                 settled = min(settled, scanner.settled)

@@ -1,6 +1,8 @@
 """RE2 patterns, and for each a twin that also tells when the text so far could still become a match."""
 
 import re
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import re2
@@ -9,7 +11,13 @@ from gateway.jsontext import well_formed
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
-_OPTIONS.never_capture = True
+_OPTIONS.never_capture = True  # but for named groups
+
+_MAX_UNDECIDED = 256  # characters; a sieve reads them again with every piece
+
+_LINE_START = {"^": "(?m:^)", r"\A": "(?m:^)"}
+_AT_LINES = _LINE_START | {"$": "(?m:$)", r"\z": "(?m:$)"}
+_ANY_END = _LINE_START | dict.fromkeys(["$", r"\z", r"\b", r"\B"], "(?:)")
 
 # Splits a pattern that RE2 has accepted. An atom is what matches one character, or one position.
 _TOKEN = re.compile(
@@ -36,16 +44,34 @@ def compile_re2(source: str) -> Any:
 class Pattern:
     """Positions are those of `text`. The character before `start` is context for `\\b` and `^`."""
 
-    def __init__(self, source: str, max_length: int) -> None:
+    def __init__(self, source: str, max_length: int, after: str = "") -> None:
+        self._parts = None
+        if after:
+            compile_re2(source)  # alone, so that a stray bracket cannot pair with one of these
+            self._parts = compile_re2(f"(?:{after})(?P<turngate_hidden>{source})")
+            source = f"(?:{after})(?:{source})"
         if "\b" in source:
             raise ValueError(r"in double quotes YAML reads \b as a backspace; use single quotes")
         self.max_length = max_length
         self._exact = compile_re2(source)
         # In the twin the end of the text satisfies every atom. So its match ends before the end of the
         # text only if it is a true match that no further text can change.
-        self._twin = compile_re2(_TOKEN.sub(_or_end, source))
+        self.twin_source = _TOKEN.sub(_or_end, source)
+        self._twin = compile_re2(self.twin_source)
         # Without its tests of position, the pattern finds every match that some cut of the text would give.
-        self._loose = compile_re2(_TOKEN.sub(_without_positions, source))
+        self._loose = compile_re2(_TOKEN.sub(partial(_replace, _ANY_END), source))
+        self._in_lines = compile_re2(_TOKEN.sub(partial(_replace, _AT_LINES), source))
+
+    def may_match(self, lines: bytes, longest: int) -> bool:
+        """Whether some text could match. `lines` is the texts joined, and `longest` the greatest length."""
+        is_never_cut = longest <= self.max_length
+        return bool((self._in_lines if is_never_cut else self._loose).search(lines))
+
+    def hidden_from(self, text: str, start: int, end: int) -> int:
+        """Where the part of a match begins that follows `after`."""
+        base = max(start - 1, 0)
+        found = self._parts and self._parts.fullmatch(well_formed(text[base:end]), start - base)
+        return base + int(found.start(found.re.groupindex["turngate_hidden"])) if found else start
 
     def next_start(self, text: str, start: int, end: int) -> int:
         """The first place where a match could begin; `end` if there is none before it."""
@@ -68,6 +94,22 @@ class Pattern:
         return span and span[1]
 
 
+class Sieve:
+    """The twins of several patterns in one, so that one search clears a text for all of them."""
+
+    def __init__(self, patterns: Sequence[Pattern]) -> None:
+        self._search = compile_re2("|".join(f"(?:{pattern.twin_source})" for pattern in patterns)).search
+        self._reach = min(_MAX_UNDECIDED, *(pattern.max_length for pattern in patterns))
+
+    def clear_until(self, text: str, start: int) -> int | None:
+        """Where a match could begin that it is too early to judge; None if the text needs a closer look."""
+        if text.isascii():
+            first, last = self._search(text.encode(), start).span()
+        else:
+            first, last = self._search(well_formed(text), start).span()
+        return first if last == len(text) and last - first <= self._reach else None
+
+
 def _find(method: Any, text: str, start: int, end: int) -> tuple[int, int] | None:
     base = start - 1 if start else 0
     window = text[base:end]
@@ -79,8 +121,8 @@ def _find(method: Any, text: str, start: int, end: int) -> tuple[int, int] | Non
     return base + first, base + last
 
 
-def _without_positions(token: re.Match[str]) -> str:
-    return "(?:)" if token["atom"] in ("$", r"\z", r"\b", r"\B") else token[0]
+def _replace(positions: dict[str, str], token: re.Match[str]) -> str:
+    return positions.get(token["atom"], token[0])
 
 
 def _or_end(token: re.Match[str]) -> str:

@@ -6,6 +6,7 @@ from fnmatch import translate
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gateway.guard.rules.names import plain_spellings, snake_case
 from gateway.jsontext import Json
 
 if TYPE_CHECKING:  # these load CEL and RE2, which a policy may not need
@@ -28,6 +29,10 @@ class Rule:
     def covers(self) -> re.Pattern[str]:
         return _any_of(self.tools)
 
+    @cached_property
+    def covers_respelt(self) -> re.Pattern[str]:
+        return _any_of(tuple(map(snake_case, self.tools)))
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -36,10 +41,19 @@ class Policy:
     enforcing: bool
     rules: tuple[Rule, ...]
     examples: "tuple[Example, ...]" = ()
+    warnings: tuple[str, ...] = ()  # likely mistakes, each as `FILE:LINE: cause`
 
     @cached_property
     def masks(self) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if rule.action == "mask")
+
+    @cached_property
+    def patterns(self) -> "tuple[Pattern, ...]":
+        """The pattern of each mask."""
+        return tuple(rule.pattern for rule in self.masks if rule.pattern)
+
+    def masked_by(self, rule: Rule) -> "Decision":
+        return Decision(self.name, self.hash, rule.name, "mask", None, self.enforcing)
 
     @cached_property
     def has_retries(self) -> bool:
@@ -53,11 +67,17 @@ class Policy:
     def _covers(self) -> re.Pattern[str]:
         return _any_of(tuple(glob for rule in self.rules if rule.action != "mask" for glob in rule.tools))
 
-    def rules_for(self, tool: str) -> list[Rule]:
-        """The rules that judge a call to this tool, in the file's order."""
-        if not self._covers.match(tool):
+    def rules_for(self, tool: str, offered: bool) -> list[Rule]:
+        """List the rules that judge a call, in order. A name that was not offered counts in any spelling."""
+        if offered and not self._covers.match(tool):
             return []
-        return [rule for rule in self.rules if rule.action != "mask" and rule.covers.match(tool)]
+        spellings = [] if offered else plain_spellings(tool)
+        return [
+            rule
+            for rule in self.rules
+            if rule.action != "mask"
+            and (rule.covers.match(tool) or any(map(rule.covers_respelt.match, spellings)))
+        ]
 
 
 @dataclass(slots=True)

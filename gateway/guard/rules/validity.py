@@ -4,13 +4,17 @@ The validator cannot be interrupted, and twenty `$ref`s that each use the next o
 minutes. So the work is counted first, and too much of it is a failure.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
 import jsonschema_rs
+import orjson
 
+from gateway.fastpaths import FAST
 from gateway.jsontext import Json
 from gateway.toolset import resolve_pointer
 
@@ -20,6 +24,7 @@ MAX_NESTING = 512
 MAX_PATTERN_BYTES = 16 << 20  # compiled, for all the patterns of a schema
 MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
+MAX_SHARED_SCHEMA_BYTES = 4096
 
 _FOR_SAME_VALUE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else"})
 _FOR_EACH_ITEM = frozenset({"items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"})
@@ -38,14 +43,15 @@ class Validator:
         linear = jsonschema_rs.RegexOptions(size_limit=MAX_PATTERN_BYTES // max(patterns, 1))
         self._validator = jsonschema_rs.validator_for(schema, offline=True, pattern_options=linear)
 
-    def problem(self, arguments: Json) -> str:
-        """What is wrong, in words that a model can act on; empty if nothing is."""
+    def problem(self, arguments: Json, mask: Callable[[str], str]) -> str:
+        """Say what is wrong, in words that a model can act on; empty if nothing is."""
         steps = self._count_steps(arguments)
         if self._validator.is_valid(arguments):
             return ""
         if steps > MAX_EXPLAINED_STEPS:
             return "the arguments do not fit the tool's schema"
-        return "; ".join(map(_describe, islice(self._validator.iter_errors(arguments), MAX_PROBLEMS)))
+        errors = islice(self._validator.iter_errors(arguments), MAX_PROBLEMS)
+        return "; ".join(_describe(error, mask) for error in errors)
 
     def _count_steps(self, arguments: Json) -> int:
         """An upper bound: every branch is taken."""
@@ -92,6 +98,21 @@ class Validator:
         return target
 
 
+def validator_for(schema: Json) -> Validator:
+    """Give a validator. Requests share those that take little memory: of short schemas with no pattern."""
+    if FAST.shared_validators:
+        with suppress(orjson.JSONEncodeError):
+            text = orjson.dumps(schema)
+            if len(text) <= MAX_SHARED_SCHEMA_BYTES and b'"pattern' not in text:
+                return _shared_validator(text)
+    return Validator(schema)
+
+
+@lru_cache(maxsize=128)
+def _shared_validator(schema: bytes) -> Validator:
+    return Validator(orjson.loads(schema))
+
+
 def _members(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
@@ -107,8 +128,10 @@ def _objects(value: Any) -> Iterator[Json]:
             waiting += value
 
 
-def _describe(error: jsonschema_rs.ValidationError) -> str:
+def _describe(error: jsonschema_rs.ValidationError, mask: Callable[[str], str]) -> str:
     place = ".".join(map(str, error.instance_path))
     text = f"{place}: {error.message}" if place else error.message
+    if len(text) > MAX_PROBLEM_LENGTH:
+        text = mask(text)  # now, since no mask would know a secret that has been cut
     half = MAX_PROBLEM_LENGTH // 2  # a long value stands between the place and the cause
     return text if len(text) <= MAX_PROBLEM_LENGTH else f"{text[:half]}...{text[-half:]}"

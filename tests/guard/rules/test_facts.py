@@ -1,6 +1,7 @@
 import pytest
 
 from gateway import jsontext
+from gateway.guard.rules import facts
 from tests.support.policy import decide, evaluate, judge_of, past, policy_of
 
 ODD_VALUES = ["a\0b", "half \ud83d", 2**64, -(2**63) - 1, [{"deep": ["\0"]}], {"key\0": 1}]
@@ -168,3 +169,17 @@ def test_masks_looks_at_every_key_and_value(arguments, found):
     policy = policy_of({"when": 'masks == ["r1"]'}, {"action": "mask", "pattern": r"\b4242\b"})
     verdict = decide(judge_of(policy), ("f", arguments))
     assert [decision.failed for decision in verdict.decisions] == [False] * found
+
+
+def test_a_list_is_not_copied_for_each_of_very_many_calls(monkeypatch):
+    copied, activate = [], facts.activate
+    monkeypatch.setattr(
+        facts, "activate", lambda given: copied.extend(given.get("calls", ())) or activate(given)
+    )
+    rule = {"tools": ["f"], "when": 'calls.exists(c, c.name == "g" && c.args.id == args.id)'}
+    judge, calls = judge_of(policy_of(rule)), [("f", {"id": number}) for number in range(1000)]
+    assert len(decide(judge, *calls).delivered) == 1000
+    assert len(copied) == 1000
+    # Where the answer depends on the call, it is exact for a few calls and fails for very many.
+    assert decide(judge, *calls[:50], *[("g", {"id": 7})] * 1000).denied == [7]
+    assert [each.failed for each in decide(judge, *calls, ("g", {"id": 7})).decisions] == [True] * 1000

@@ -34,7 +34,8 @@ def test_distinct_messages_are_joined_when_no_call_is_left():
     ],
 )
 def test_globs_match_the_whole_name(name, covered):
-    assert bool(decide(judge_of(policy_of({"tools": ["refund_*", "a.b"]})), name).denied) == covered
+    judge = judge_of(policy_of({"tools": ["refund_*", "a.b"]}), tools={name: {}})
+    assert bool(decide(judge, name).denied) == covered
 
 
 def test_a_broken_call_is_seen_but_neither_judged_nor_delivered():

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.guard.rules.pattern import Pattern
+from gateway.fastpaths import FAST
+from gateway.guard.rules.pattern import Pattern, Sieve
 from gateway.loaders.policies import load_policy
 from tests.support.policy import judge_of, policy_of
 
@@ -147,6 +148,11 @@ def test_work_is_linear(pattern, unit, size, monkeypatch):
     for name in ("next_start", "next_whole", "match", "match_so_far"):
         monkeypatch.setattr(Pattern, name, counted(getattr(Pattern, name)))
 
+    clear_until = Sieve.clear_until
+    monkeypatch.setattr(
+        Sieve, "clear_until", lambda self, text, at: read.append(len(text)) or clear_until(self, text, at)
+    )
+
     def work(length):
         read.clear()
         text = unit * (length // len(unit)) + "\n"
@@ -154,3 +160,35 @@ def test_work_is_linear(pattern, unit, size, monkeypatch):
         return sum(read)
 
     assert work(16_000) < 6 * work(4_000)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    st.lists(st.tuples(any_patterns, st.none() | any_patterns), min_size=1, max_size=3),
+    st.lists(st.sampled_from(["enforce", "enforce", "audit"]), min_size=1, max_size=2),
+    texts,
+    cuts,
+    st.sampled_from([1, 3, 128]),
+)
+def test_the_sieve_changes_no_piece_and_no_decision(patterns, modes, text, cuts, max_length):
+    rules = [
+        {"action": "mask", "pattern": pattern, "max_length": max_length} | ({"after": after} if after else {})
+        for pattern, after in patterns
+    ]
+    policies = [policy_of(*rules[number:], mode=mode, name=f"p{number}") for number, mode in enumerate(modes)]
+
+    def trace(sieve, pieces):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(FAST, "mask_sieve", sieve)
+            masker = judge_of(*policies).masker()
+            return [(masker.feed(piece), masker.held) for piece in pieces], masker.finish(), masker.decisions
+
+    steps, last, decisions = trace(True, cut(text, cuts))
+    assert (steps, last, decisions) == trace(False, cut(text, cuts))
+    assert "".join(piece for piece, _ in steps) + last == run(judge_of(*policies).masker(), [text])
+
+
+def test_what_after_matches_is_needed_but_stays():
+    rule = {"action": "mask", "after": r"(?i)\bpin: ?", "pattern": r"(?P<n>\d+)\b", "message": "#"}
+    text = "é PIN: 12, spin: 34, 56, pin:78"
+    assert run(judge_of(policy_of(rule)).masker(), text) == "é PIN: #, spin: 34, 56, pin:#"

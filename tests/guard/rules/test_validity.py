@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from gateway.fastpaths import FAST
 from gateway.loaders.policies import load_policy
 from tests.support.policy import decide, evaluate, judge_of
 
@@ -51,7 +52,9 @@ TREE = {"type": "object", "properties": {"a": {"$ref": "#"}}}
         ({"$ref": "#"}, {}, "failed"),
     ],
 )
-def test_valid(schema, arguments, expected):
+@pytest.mark.parametrize("shared", [True, False])
+def test_valid(schema, arguments, expected, shared, monkeypatch):
+    monkeypatch.setattr(FAST, "shared_validators", shared)
     assert is_invalid(schema, arguments) == expected
 
 

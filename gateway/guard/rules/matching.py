@@ -1,0 +1,110 @@
+"""Finds the rules that fire for the calls of one reply."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gateway.guard.rules.names import Readings
+from gateway.guard.rules.policy import Decision, Policy, Proposed, Rule
+from gateway.prompt.clean import Conversation
+from gateway.toolset import Toolset
+
+if TYPE_CHECKING:  # this loads CEL
+    from gateway.guard.rules.facts import Facts, ReplyFacts, RequestFacts
+
+MAX_READINGS = 8
+
+
+@dataclass(slots=True)
+class Firing:
+    """A rule whose condition held for a call, or failed."""
+
+    index: int
+    tool: str  # the name under which the call was judged
+    policy: Policy
+    rule: Rule
+    failed: bool
+    facts: "Facts | None"
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.policy.name, self.rule.name
+
+    def message(self) -> str:
+        facts = self.facts
+        return "".join(
+            part if isinstance(part, str) else facts.fill(part) if facts else "" for part in self.rule.message
+        )
+
+    def decision(self, tool: str, action: str, enforced: bool) -> Decision:
+        return Decision(
+            self.policy.name, self.policy.hash, self.rule.name, action, tool, enforced, self.failed
+        )
+
+
+class Matcher:
+    """Tries the rules of one request on its replies."""
+
+    def __init__(
+        self, policies: Sequence[Policy], conversation: Conversation, tools: Toolset, model: str
+    ) -> None:
+        self._policies = policies
+        self._conversation = conversation
+        self._tools = tools
+        self._model = model
+        self._readings = Readings(tools)
+
+    def firings(self, calls: Sequence[Proposed]) -> list[Firing]:
+        """List what fires, by policy and call. A call is stopped if it is in any reading of the names."""
+        firings = []
+        for policy in self._policies:
+            found = {(each.index, each.rule.name): each for each in self._try(policy, calls, 0)}
+            reading = 1
+            while reading < min(self._readings.count, MAX_READINGS):  # the count grows as history is read
+                for each in self._try(policy, calls, reading):
+                    if each.rule.action != "say":
+                        found.setdefault((each.index, each.rule.name), each)
+                reading += 1
+            if self._readings.count > MAX_READINGS:
+                found = {(each.index, each.rule.name): each for each in _all_fail(policy, calls)} | found
+            firings += sorted(found.values(), key=lambda each: each.index)
+        return firings
+
+    def _try(self, policy: Policy, written: Sequence[Proposed], reading: int) -> Iterator[Firing]:
+        calls = [Proposed(self._readings.read(call.name, reading), call.arguments) for call in written]
+        covering = {
+            index: rules
+            for index, call in enumerate(calls)
+            if call.arguments is not None and (rules := policy.rules_for(call.name, call.name in self._tools))
+        }
+        reply = self._facts(policy, calls, reading, list(covering.values()))
+        for index, rules in covering.items():
+            facts = reply.about(calls[index], rules) if reply else None
+            for rule in rules:
+                holds = reply.holds(rule.when, facts) if reply and facts and rule.when else True
+                if holds is not False:
+                    yield Firing(index, calls[index].name, policy, rule, holds is None, facts)
+
+    def _facts(
+        self, policy: Policy, calls: list[Proposed], reading: int, covering: list[list[Rule]]
+    ) -> "ReplyFacts | None":
+        if not any(rule.when or len(rule.message) > 1 for rules in covering for rule in rules):
+            return None
+        from gateway.guard.rules.facts import ReplyFacts
+
+        return ReplyFacts(self._request, policy, calls, reading, covering)
+
+    @cached_property
+    def _request(self) -> "RequestFacts":
+        from gateway.guard.rules.facts import RequestFacts
+
+        return RequestFacts(self._policies, self._conversation, self._tools, self._model, self._readings)
+
+
+def _all_fail(policy: Policy, calls: Sequence[Proposed]) -> Iterator[Firing]:
+    """Fail every rule that can stop a call, since a name has more readings than are tried."""
+    for index, call in enumerate(calls):
+        for rule in policy.rules:
+            if call.arguments is not None and rule.action in ("deny", "retry"):
+                yield Firing(index, call.name, policy, rule, True, None)
