@@ -28,7 +28,7 @@ class _Loader(yaml.SafeLoader):
         """Read a quoted string. JSON writes an emoji as two escapes, which YAML would leave apart."""
         mark = self.get_mark()
         try:
-            token = super().scan_flow_scalar(style)  # type: ignore[no-untyped-call]
+            token = super().scan_flow_scalar(style)
         except (OverflowError, ValueError):
             raise yaml.MarkedYAMLError(problem=r"a \U escape names no character", problem_mark=mark) from None
         token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

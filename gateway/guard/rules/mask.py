@@ -115,7 +115,13 @@ class Masker:
         return self._scan_on(text, ended=False)
 
     def finish(self) -> str:
-        return self._scan_on("", ended=True) if self.held else ""
+        if not self.held:
+            return ""
+        if self._sieve and not self._scan and self._sieve.is_clear(self._waiting):
+            rest = self._waiting
+            self._waiting = ""
+            return rest if self._enforcing else ""
+        return self._scan_on("", ended=True)
 
     def _scan_on(self, text: str, ended: bool) -> str:
         scan = self._scan or _Scan(self._policies, self._context, self._matched)
@@ -136,11 +142,11 @@ def _sieve_for(policies: list[Policy]) -> "Sieve | None":
     """Give one sieve for all masks, unless some hold text back and others do not."""
     if len({policy.enforcing for policy in policies}) != 1:
         return None
-    return _sieve_of(tuple(pattern for policy in policies for pattern in policy.patterns))
+    return sieve_of(tuple(pattern for policy in policies for pattern in policy.patterns))
 
 
 @lru_cache(maxsize=16)
-def _sieve_of(patterns: "tuple[Pattern, ...]") -> "Sieve | None":
+def sieve_of(patterns: "tuple[Pattern, ...]") -> "Sieve | None":
     from gateway.guard.rules.pattern import Sieve
 
     try:

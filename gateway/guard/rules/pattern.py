@@ -59,7 +59,8 @@ class Pattern:
         self.twin_source = _TOKEN.sub(_or_end, source)
         self._twin = compile_re2(self.twin_source)
         # Without its tests of position, the pattern finds every match that some cut of the text would give.
-        self._loose = compile_re2(_TOKEN.sub(partial(_replace, _ANY_END), source))
+        self.loose_source = _TOKEN.sub(partial(_replace, _ANY_END), source)
+        self._loose = compile_re2(self.loose_source)
         self._in_lines = compile_re2(_TOKEN.sub(partial(_replace, _AT_LINES), source))
 
     def may_match(self, lines: bytes, longest: int) -> bool:
@@ -95,18 +96,23 @@ class Pattern:
 
 
 class Sieve:
-    """The twins of several patterns in one, so that one search clears a text for all of them."""
+    """Several patterns in one, so that one search clears a text for all of them."""
 
     def __init__(self, patterns: Sequence[Pattern]) -> None:
-        self._search = compile_re2("|".join(f"(?:{pattern.twin_source})" for pattern in patterns)).search
+        self._twins = compile_re2("|".join(f"(?:{pattern.twin_source})" for pattern in patterns))
+        self._loose = compile_re2("|".join(f"(?:{pattern.loose_source})" for pattern in patterns))
         self._reach = min(_MAX_UNDECIDED, *(pattern.max_length for pattern in patterns))
+
+    def is_clear(self, text: str) -> bool:
+        """Whether no match can lie in this text, wherever it was cut out."""
+        return not self._loose.search(well_formed(text).encode())
 
     def clear_until(self, text: str, start: int) -> int | None:
         """Where a match could begin that it is too early to judge; None if the text needs a closer look."""
         if text.isascii():
-            first, last = self._search(text.encode(), start).span()
+            first, last = self._twins.search(text.encode(), start).span()
         else:
-            first, last = self._search(well_formed(text), start).span()
+            first, last = self._twins.search(well_formed(text), start).span()
         return first if last == len(text) and last - first <= self._reach else None
 
 

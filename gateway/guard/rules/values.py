@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from gateway.fastpaths import FAST
-from gateway.guard.rules.mask import Scanner
+from gateway.guard.rules.mask import Scanner, sieve_of
 from gateway.guard.rules.policy import Policy, Rule
 from gateway.jsontext import well_formed
 
@@ -20,6 +20,9 @@ def masks_matching(policy: Policy, value: Any) -> list[Rule]:
         return []
     texts: list[str] = []
     _collect(value, None, texts)
+    sieve = sieve_of(policy.patterns) if FAST.joined_values else None
+    if sieve and sieve.is_clear("\n".join(texts)):
+        return []
     found = _matching(list(policy.patterns), texts)
     return [rule for rule in policy.masks if rule.pattern in found]
 
