@@ -97,6 +97,7 @@ def compare_fast_paths(policies):
         ("mask_sieve", "four characters of a whole reply", partial(mask, [PROSE]), len(tokens)),
         ("joined_values", "a call", partial(judge_calls, armed, call), 1),
         ("joined_values", "one of 10,000 numbers in a call", partial(judge_calls, armed, numbers), 10_000),
+        ("flawless_calls", "a call", partial(judge_calls, armed, call), 1),
         ("shared_validators", "a call", partial(judge_calls, armed, call), 1),
     ]
     print("With `airline`, `secrets` and `strict-tools`; each fast path on, and off:")

@@ -17,6 +17,7 @@ class FastPaths:
     unguarded_text: bool = True  # guard/guard.py: text that nothing holds or masks skips the gate
     mask_sieve: bool = True  # guard/rules/mask.py: one search for all masks clears text with no match near
     joined_values: bool = True  # guard/rules/values.py: a call's values are first searched as one text
+    flawless_calls: bool = True  # guard/rules/facts.py: `!valid` and the like skip CEL for a good call
     shared_validators: bool = True  # guard/rules/validity.py: requests share the validators of short schemas
     text_chunks: bool = True  # api: the bytes around a streamed text are built once
     clean_history: bool = True  # prompt/clean.py: past calls and results in the usual shape are not copied

@@ -1,6 +1,7 @@
 """CEL, behind the only module that imports it."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 from cel_expr_python import cel
@@ -25,6 +26,7 @@ VARIABLES = {
     "model": cel.Type.STRING,
 }
 _OF_ONE_CALL = ("name", "args", "offered", "valid", "problem", "masks")
+_FLAWLESS: Json = {"offered": True, "valid": True, "masks": []}  # as nearly every call is
 _ENVIRONMENT = cel.NewEnv(
     variables=VARIABLES,
     extensions=[
@@ -74,6 +76,16 @@ class Expression:
             return FAILED if result.type() == cel.Type.ERROR else result.plain_value()
         except (RuntimeError, ValueError):  # too many iterations, or a value that Python cannot hold
             return FAILED
+
+    def sees_no_flaw(self, variables: Json) -> bool:
+        """Whether all that this reads of the variables is that a call is offered, valid or free of masks."""
+        return all(
+            name in _FLAWLESS and variables.get(name) == _FLAWLESS[name] for name in self.reads.variables
+        )
+
+    @cached_property
+    def value_if_flawless(self) -> Any:
+        return self.evaluate(activate(_FLAWLESS))
 
 
 def activate(variables: Json) -> cel.Activation:

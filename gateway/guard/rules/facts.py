@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from gateway import jsontext
+from gateway.fastpaths import FAST
 from gateway.guard.rules.expression import FAILED, Expression, activate
 from gateway.guard.rules.mask import masked
 from gateway.guard.rules.names import Readings
@@ -142,7 +143,8 @@ class Facts:
         self._known: dict[Expression, Any] = {}
         self._unreadable: set[Member] = set()
         self._abridged = False
-        self._activation = activate(self._variables(self._reads, abridge=True))
+        self._given = self._variables(self._reads, abridge=True)
+        self._activation: Any = None
 
     def holds(self, condition: Expression) -> bool | None:
         """Evaluate one of the conditions, once; None if it fails."""
@@ -152,6 +154,9 @@ class Facts:
         return value if isinstance(value, bool) else None
 
     def _evaluate(self, condition: Expression) -> Any:
+        if FAST.flawless_calls and condition.sees_no_flaw(self._given):
+            return condition.value_if_flawless
+        self._activation = self._activation or activate(self._given)
         value = self._value(condition, self._activation)
         if value is FAILED and self._abridged and "history" in condition.reads.variables:
             self._abridged = False

@@ -145,7 +145,7 @@ def _sieve_for(policies: list[Policy]) -> "Sieve | None":
     return sieve_of(tuple(pattern for policy in policies for pattern in policy.patterns))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def sieve_of(patterns: "tuple[Pattern, ...]") -> "Sieve | None":
     from gateway.guard.rules.pattern import Sieve
 

@@ -1,6 +1,7 @@
 import pytest
 
 from gateway import jsontext
+from gateway.fastpaths import FAST
 from gateway.guard.rules import facts
 from tests.support.policy import decide, evaluate, judge_of, past, policy_of
 
@@ -183,3 +184,16 @@ def test_a_list_is_not_copied_for_each_of_very_many_calls(monkeypatch):
     # Where the answer depends on the call, it is exact for a few calls and fails for very many.
     assert decide(judge, *calls[:50], *[("g", {"id": 7})] * 1000).denied == [7]
     assert [each.failed for each in decide(judge, *calls, ("g", {"id": 7})).decisions] == [True] * 1000
+
+
+@pytest.mark.parametrize(
+    "condition", ["!offered", "valid", "offered && !valid", "masks != []", "!valid || args.a > 1"]
+)
+def test_the_answer_kept_for_a_flawless_call_is_given_to_no_other(condition, monkeypatch):
+    policy = policy_of({"when": condition}, {"action": "mask", "pattern": "key"})
+    tools = {"f": {"required": ["a"]}, "unusable": {"type": "?"}}
+    calls = [("f", {"a": 1}), ("f", {}), ("f", {"a": 2, "key": 1}), "unusable", "unknown", ("f", {"a": 1})]
+    verdict = decide(judge_of(policy, tools=tools), *calls)
+    assert 0 < len(verdict.denied) < len(calls)
+    monkeypatch.setattr(FAST, "flawless_calls", False)
+    assert decide(judge_of(policy, tools=tools), *calls) == verdict
