@@ -19,7 +19,7 @@ _SEARCH_BLOCK = 1024  # characters; keeps the cost of one search apart from the 
 _Span = tuple[int, int]
 
 
-class Scanner:
+class MaskScanner:
     """Finds one rule's matches. Positions count from the start of the whole text."""
 
     def __init__(self, pattern: "Pattern", context: str = "") -> None:
@@ -160,7 +160,7 @@ class _Scan:
 
     def __init__(self, policies: Sequence[Policy], context: str, matched: dict[int, Decision]) -> None:
         self._rules = [
-            (policy, rule, Scanner(pattern, context))
+            (policy, rule, MaskScanner(pattern, context))
             for policy in policies
             for rule, pattern in zip(policy.masks, policy.patterns, strict=True)
         ]

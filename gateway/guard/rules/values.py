@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from gateway.fastpaths import FAST
-from gateway.guard.rules.mask import Scanner, sieve_of
+from gateway.guard.rules.mask import MaskScanner, sieve_of
 from gateway.guard.rules.policy import Policy, Rule
 from gateway.jsontext import well_formed
 
@@ -69,4 +69,4 @@ def _matching(patterns: "list[Pattern]", texts: list[str]) -> "list[Pattern]":
             found = _matching(patterns, texts[:half])
             others = [pattern for pattern in patterns if pattern not in found]
             return found + _matching(others, texts[half:]) if others else found
-    return [each for each in patterns if any(Scanner(each).feed(text, ended=True) for text in texts)]
+    return [each for each in patterns if any(MaskScanner(each).feed(text, ended=True) for text in texts)]

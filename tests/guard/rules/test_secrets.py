@@ -130,8 +130,8 @@ def test_an_audited_mask_screens_nothing():
 
 
 def test_few_of_many_values_are_scanned_one_by_one(monkeypatch):
-    scanners, scanner = [], values.Scanner
-    monkeypatch.setattr(values, "Scanner", lambda pattern: scanners.append(pattern) or scanner(pattern))
+    scanners, scanner = [], values.MaskScanner
+    monkeypatch.setattr(values, "MaskScanner", lambda pattern: scanners.append(pattern) or scanner(pattern))
     card = policy_of({"when": "masks != []"}, {"action": "mask", "pattern": r"\b\d{16}\b"}, name="card")
     numbers = list(range(10**17, 10**17 + 20_000))
     verdict = decide(judge_of(SECRETS, card), ("f", {"a": [*numbers, API_KEY, *numbers]}))
