@@ -102,11 +102,11 @@ def compare_fast_paths(policies):
     ]
     print("With `airline`, `secrets` and `strict-tools`; each fast path on, and off:")
     for switch, label, work, count in cases:
-        rounds = 200 if count == 1 else 5
-        fast = microseconds(work, 1, rounds) / count
-        setattr(FAST, switch, False)
-        plain = microseconds(work, 1, rounds) / count
-        setattr(FAST, switch, True)
+        best = {True: float("inf"), False: float("inf")}
+        for is_on in [False, True] * (500 if count == 1 else 5):  # in turns, so that noise hits both
+            setattr(FAST, switch, is_on)
+            best[is_on] = min(best[is_on], microseconds(work, 1, 1) / count)
+        fast, plain = best[True], best[False]
         print(f"{fast:9.2f} us {plain:9.2f} us {plain / fast:6.1f}x  {switch}: {label}")
 
 
