@@ -79,9 +79,8 @@ class Expression:
 
     def sees_no_flaw(self, variables: Json) -> bool:
         """Whether all that this reads of the variables is that a call is offered, valid or free of masks."""
-        return all(
-            name in _FLAWLESS and variables.get(name) == _FLAWLESS[name] for name in self.reads.variables
-        )
+        read = self.reads.variables
+        return read <= _FLAWLESS.keys() and all(variables.get(name) == _FLAWLESS[name] for name in read)
 
     @cached_property
     def value_if_flawless(self) -> Any:

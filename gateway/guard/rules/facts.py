@@ -127,7 +127,8 @@ class ReplyFacts:
         return len(entries) * self._judged > MAX_COPIED_CALLS
 
     def _reads_too_much(self, condition: Expression) -> bool:
-        return any(map(self.is_too_long, condition.reads.variables.intersection(CALL_FIELDS)))
+        lists = condition.reads.variables.intersection(CALL_FIELDS)
+        return bool(lists) and any(map(self.is_too_long, lists))
 
 
 class Facts:
