@@ -47,6 +47,8 @@ class CallBroken:
     name: str | None
     reason: Literal["malformed", "cut", "unwanted"]
     text: str = ""  # as the model wrote it
+    problem: str = ""  # a clause that can be told to the model; mending sets it on what it gives up
+    begun: bool = True  # clearly meant as a call, in the format's own markup: worth asking for again
 
 
 @dataclass(slots=True)

@@ -74,6 +74,11 @@ class Schema:
     def declared_keys(self) -> set[str]:
         return {key for properties in self._properties() for key in properties}
 
+    def required_keys(self) -> set[str]:
+        """Those that the schema itself requires, whatever the branches of a union add."""
+        required = self._branches[0].get("required") if self._branches else None
+        return {key for key in required if isinstance(key, str)} if isinstance(required, list) else set()
+
     @property
     def keeps_text(self) -> bool:
         """Whether raw text stays as it is, whatever it says."""
@@ -142,6 +147,13 @@ class Toolset:
     def schema(self, name: str) -> Schema:
         parameters = self.functions.get(name, {}).get("parameters")
         return Schema([parameters], parameters)
+
+    def is_definition(self, name: str, arguments: Any) -> bool:
+        """Whether what stands in place of a call's arguments is a schema of them."""
+        if not (isinstance(arguments, dict) and arguments.get("type") == "object"):
+            return False
+        is_schema = isinstance(arguments.get("properties"), dict)
+        return is_schema and "properties" not in self.schema(name).declared_keys()
 
     def typed(self, name: str, arguments: Json) -> Json:
         """Decode the arrays and objects that arrived as strings."""

@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the engine and every grammar, with atheris.
+"""Coverage-guided fuzzing of the engine, every grammar and mending, with atheris.
 
     python -m stress.fuzz_parsers -max_total_time=60 -timeout=10 [--only=hermes,gemma4]
 

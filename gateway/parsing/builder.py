@@ -3,7 +3,7 @@
 from typing import Any
 
 from gateway import jsontext
-from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Parsed, Reasoning
+from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Parsed
 from gateway.jsontext import Json
 from gateway.parsing.markup import CallMarkup
 from gateway.parsing.reading import Reading
@@ -11,8 +11,8 @@ from gateway.toolset import Schema
 
 
 class BrokenCallError(Exception):
-    """What was read is not a call. Parsing resumes where the scanner stands, and never further back than
-    `reread`, so work stays linear and text inside a value is not mistaken for a call."""
+    """What was read is not a call. Parsing never resumes further back than `reread`, so work stays linear
+    and text inside a value is not mistaken for a call."""
 
     def __init__(self, *, read_to_end: bool = False, reread: str = "") -> None:
         self.read_to_end = read_to_end  # of the call, so the list around it can go on
@@ -20,18 +20,24 @@ class BrokenCallError(Exception):
 
 
 class CallBuilder:
-    def __init__(self, reading: Reading, markup: CallMarkup, *, in_reasoning: bool = False) -> None:
+    def __init__(self, reading: Reading, markup: CallMarkup) -> None:
         self.reading = reading
         self.scanner = reading.scanner
         self.markup = markup
         self.tools = reading.expected.tools
-        self.in_reasoning = in_reasoning  # until a real call has begun
         self.name: str | None = None  # of the current call, once known
         self.begun = False  # a call's structure followed the marker, so this is not prose
+        self.started = False  # the current call has had its `CallStart`
         self.gap = ""  # text before the current call that is framing only if the call holds
         self._events: list[Parsed] = [] if markup.all_or_nothing else reading.events
-        self._uncommitted_text: list[str] = []
+        self._written: list[str] = []
+        self._last_is_whole = False
         self.scanner.start_recording()
+
+    @property
+    def written(self) -> str:
+        """The text of the run, up to where recording last stopped."""
+        return "".join(self._written)
 
     def identify(self, name: str) -> str:
         """Note the current call's name. Without a marker, only an offered tool makes a call."""
@@ -48,6 +54,7 @@ class CallBuilder:
         if not self.tools:
             raise BrokenCallError
         self._events.append(CallStart(name, call_id))
+        self.started = True
 
     @property
     def schema(self) -> Schema:
@@ -59,48 +66,51 @@ class CallBuilder:
 
     def end(self, arguments: Json) -> None:
         self._events.append(CallEnd(self.tools.typed(self.name or "", arguments)))
-        self.name, self.begun, self.gap = None, False, ""
-        self.in_reasoning = False
+        self._last_is_whole = True
+        self._next_call()
         self.drop_framing()
 
     def drop_framing(self) -> str:
         """Take what was read since the last call for framing, and return it."""
-        text = self.scanner.stop_recording()
-        if self.markup.all_or_nothing:
-            self._uncommitted_text.append(text)
+        self._written.append(self.scanner.stop_recording())
         self.scanner.start_recording()
-        return text
+        return self._written[-1]
 
     def commit(self) -> None:
-        self.scanner.stop_recording()
+        self._written.append(self.scanner.stop_recording())
+        self.reading.ends_in_call = self._last_is_whole
         if self._events is not self.reading.events:
             self.reading.events.extend(self._events)
 
     def can_go_on(self, error: BrokenCallError) -> bool:
         """Whether the calls that follow a broken one in the same list still count."""
-        return error.read_to_end and not self.markup.bare and (not self.in_reasoning or self.name is not None)
+        return error.read_to_end and not self.markup.bare
 
-    def fail(self, error: BrokenCallError) -> None:
-        """Give the raw text back, and report the call unless it was only text."""
-        text = self.scanner.stop_recording()
-        if error.reread:
-            text = text.removesuffix(error.reread)
-            self.scanner.push_back(error.reread)
-        cut = self.reading.cut and self.scanner.ran_out
+    def fail(self, error: BrokenCallError, *, cut: bool = False, in_sentence: bool = False) -> None:
+        """Give the raw text back: as a broken call, or as content if it was only text."""
+        text = self.scanner.stop_recording().removesuffix(error.reread)
+        self._written.append(text)
+        self.scanner.push_back(error.reread)
         if cut:
             self.commit()
         elif self.markup.all_or_nothing:
-            text, self.gap = "".join(self._uncommitted_text) + text, ""
-        cut_short = cut and self.scanner.drained
-        if self.name or cut_short or (cut and self.begun):
-            self.in_reasoning = False
-        counts = self.name or (not self.markup.bare and (self.begun or cut_short))
-        if counts and self.tools and not self.in_reasoning:
-            self.reading.events.append(CallBroken(self.name, "cut" if cut else "malformed", self.gap + text))
+            text = self.written
+            self.gap = ""
+        looks_like_call = (self.begun and not in_sentence) or (cut and self.scanner.drained)
+        if self.tools and (self.name or (looks_like_call and not self.markup.bare)):
+            text = self.reading.take_newlines() + self.gap + text
+            broken = CallBroken(self.name, "cut" if cut else "malformed", text, begun=not in_sentence)
+            self.reading.events.append(broken)
+            self.reading.ends_in_call = False
         else:
-            kind = Reasoning if self.in_reasoning else Content
-            self.reading.emit(kind, self.gap + text, hold_newlines=self.in_reasoning)
-        self.name, self.begun, self.gap = None, False, ""
+            self.reading.emit(Content, self.gap + text, hold_newlines=True)
+        self._last_is_whole = False
+        self._next_call()
+
+    def _next_call(self) -> None:
+        self.name = None
+        self.begun = self.started = False
+        self.gap = ""
 
 
 class Arguments:

@@ -1,9 +1,13 @@
 """Reads a run of calls: the markers around them, with the format's grammar for what stands between."""
 
+import re
+
 from gateway.events import Content
 from gateway.parsing.builder import BrokenCallError, CallBuilder
 from gateway.parsing.format import Grammar, ToolFormat
 from gateway.parsing.grammars.json_calls import JsonCalls
+from gateway.parsing.grammars.literals import refuse_more_arguments
+from gateway.parsing.grammars.tags import Tags
 from gateway.parsing.markers import any_of
 from gateway.parsing.reading import Reading
 from gateway.parsing.scanner import Steps
@@ -13,34 +17,43 @@ _JSON_STARTS = any_of("{", "[␣{")
 _NEXT_OBJECT = any_of("{", ";", ",␣{")
 _SEPARATORS = any_of(";", ",")
 _OBJECT = any_of("{")
+_STRUCTURE = any_of("{", "[", "<", "</", "```")
+_STRAY_BRACES = re.compile(r"[\s}]*")
+_BLANKS_IN_LINE = re.compile(r"[ \t\r]*")
+_NO_SENTENCE = any_of("\n", "<")
 
 
 def read_calls(
-    reading: Reading, tool_format: ToolFormat, *, in_reasoning: bool = False, name: str | None = None
-) -> Steps[bool]:
-    """Read from an opener to the end of the run. Returns whether a real call began.
+    reading: Reading, tool_format: ToolFormat, *, name: str | None = None, ends: tuple[str, ...] = ()
+) -> Steps[str]:
+    """Read from an opener to the end of the run, and return the text that was consumed.
 
-    `name` is for formats in which a header has named the tool already.
+    `name` is for formats in which a header has named the tool already. `ends` are markers that close what
+    stands around the run, and so are not its to consume.
     """
-    reading.release_newlines()
-    builder = CallBuilder(reading, tool_format, in_reasoning=in_reasoning)
+    builder = CallBuilder(reading, tool_format)
     builder.name = name
+    run = _RunReader(builder, tool_format, ends)
     try:
-        text_after = yield from _RunReader(builder, tool_format).read()
+        text_after = yield from run.read()
     except BrokenCallError as error:
-        builder.fail(error)
+        yield from run.give_up(error)
     else:
         builder.commit()
         reading.emit(Content, text_after, hold_newlines=True)
-    return not builder.in_reasoning
+    return builder.written
 
 
 class _RunReader:
-    def __init__(self, builder: CallBuilder, tool_format: ToolFormat) -> None:
+    def __init__(self, builder: CallBuilder, tool_format: ToolFormat, ends: tuple[str, ...]) -> None:
         self._builder = builder
         self._format = tool_format
+        self._ends = ends
+        self._followers = any_of(*tool_format.followers.markers, *ends) if ends else tool_format.followers
         self._scanner = builder.scanner
+        self._after_blank = builder.reading.prose.last_character == " "  # as a word in a sentence is
         self._in_section = False
+        self._in_call = False
         self._marked = False
 
     def read(self) -> Steps[str]:
@@ -57,42 +70,72 @@ class _RunReader:
                 return gap
             self._builder.drop_framing()
             self._builder.gap = "" if self._in_section else gap
+            self._after_blank = False
+
+    def give_up(self, error: BrokenCallError) -> Steps[None]:
+        """Report a broken call, with all of its markup: what looks like a call in there is none."""
+        builder, scanner = self._builder, self._scanner
+        cut = scanner.cut and scanner.ran_out
+        in_sentence = False
+        if (builder.name or builder.begun) and not (error.reread or scanner.ran_out):
+            error.reread = yield from self._skip_to_closer()
+            end_is_known = self._format.closers and not error.reread.strip(" ")
+            if self._after_blank and (end_is_known or not (builder.name or error.reread)):
+                error.reread += yield from scanner.run(_BLANKS_IN_LINE)
+                in_sentence = not ((yield from scanner.peek(_NO_SENTENCE)) or scanner.drained)
+        builder.fail(error, cut=cut, in_sentence=in_sentence)
 
     def _openers(self) -> Steps[Grammar]:
         scanner, tool_format = self._scanner, self._format
-        opened = False
+        self._in_call = not tool_format.openers.markers
+        blank = None
         while marker := (yield from scanner.peek(tool_format.openers)):
-            if opened and marker not in tool_format.call.open:
+            if self._in_call and marker not in tool_format.call.open:
                 break
             # A marker written twice in a row counts once.
             scanner.accept()
-            opened = marker in tool_format.call.open
-            self._marked = True
-            self._in_section |= not opened
-            yield from scanner.spaces()
-        if tool_format.needs and not (yield from scanner.peek(any_of(*tool_format.needs))):
-            raise BrokenCallError
+            self._in_call = marker in tool_format.call.open
+            self._marked = not marker.startswith("```")  # a fence before more text is an example
+            self._in_section |= not self._in_call
+            blank = yield from scanner.spaces()
+        if tool_format.needs:
+            if not (yield from scanner.peek(any_of(*tool_format.needs))):
+                raise BrokenCallError
+        elif blank is not None and not tool_format.bare:
+            self._builder.begun = yield from self._looks_begun(blank)
         if tool_format.or_json and (yield from scanner.peek(_JSON_STARTS)):
             return _JSON_CALLS
-        if tool_format.call.open and not opened and not tool_format.bare:
+        if tool_format.call.open and not self._in_call and not tool_format.bare:
             yield from scanner.peek(tool_format.openers)
             raise BrokenCallError
         return tool_format.body
 
+    def _looks_begun(self, blank: str) -> Steps[bool]:
+        """Whether what follows an opener sets it apart from one that prose only names."""
+        scanner = self._scanner
+        follower = yield from scanner.peek(_STRUCTURE)
+        if follower not in (None, "</"):
+            return True
+        if self._after_blank:
+            return False
+        is_word = scanner.text[scanner.position : scanner.position + 1].isalnum()
+        return bool(follower) or "\n" in blank or scanner.drained or (is_word and not blank)
+
     def _bodies(self, grammar: Grammar) -> Steps[str]:
         """Read up to and including the call's closer. Returns the white space after it."""
-        builder, scanner, closers = self._builder, self._scanner, self._format.call.close
+        builder, scanner = self._builder, self._scanner
         while True:
             arguments = yield from grammar.read(builder)
             gap = yield from scanner.spaces()
-            closed = yield from scanner.take(any_of(*closers))
-            if arguments is not None:
-                if closers and not closed and builder.reading.cut and scanner.ran_out:
-                    raise BrokenCallError
-                builder.end(arguments)
+            if builder.reading.expected.fragments and arguments is not None and self._format.call.close:
+                yield from scanner.run(_STRAY_BRACES)  # what has been sent cannot be mended later
+            closed = yield from scanner.take(any_of(*self._format.call.close))
             if closed:
-                return (yield from scanner.spaces())
-            if not (self._format.runs_on and (yield from scanner.peek(_NEXT_OBJECT))):
+                gap = yield from scanner.spaces()
+            if arguments is not None:
+                yield from self._check_end(grammar, closed=bool(closed))
+                builder.end(arguments)
+            if closed or not (self._format.runs_on and (yield from scanner.peek(_NEXT_OBJECT))):
                 return gap
             yield from scanner.take(_SEPARATORS)
             gap = yield from scanner.spaces()
@@ -100,11 +143,67 @@ class _RunReader:
                 return gap
             builder.drop_framing()
 
-    def _closers(self, gap: str) -> Steps[str]:
+    def _check_end(self, grammar: Grammar, *, closed: bool) -> Steps[None]:
+        """Refuse a call whose arguments seem whole, if more of it follows or may have been cut off."""
         scanner, tool_format = self._scanner, self._format
-        while tool_format.trailers and (yield from scanner.take(any_of(*tool_format.trailers))):
+        if closed:
+            if isinstance(grammar, Tags) and (yield from scanner.peek(any_of(*grammar.pair.open))):
+                raise BrokenCallError
+            return
+        if tool_format.call.close and scanner.cut and scanner.ran_out:
+            raise BrokenCallError
+        if tool_format.runs_on and (yield from scanner.peek(_NEXT_OBJECT)):
+            return
+        if not tool_format.call.close:
+            yield from refuse_more_arguments(scanner, "{", "]")
+            return
+        if not (yield from scanner.peek(self._followers)) and (scanner.cut or not scanner.ran_out):
+            raise BrokenCallError
+
+    def _closers(self, gap: str) -> Steps[str]:
+        """Consume the section's closer, and any that is doubled, misspelt or half written."""
+        scanner, tool_format = self._scanner, self._format
+        self._in_call = False
+        if not tool_format.openers.markers or (tool_format.bare and not tool_format.closers):
+            return gap
+        not_ours = (*tool_format.openers.markers, *tool_format.next_message, *self._ends)
+        while marker := (yield from scanner.peek(self._followers)):
+            if marker in not_ours and marker not in tool_format.section.close:
+                return gap
+            scanner.accept()
             gap = yield from scanner.spaces()
-        if tool_format.section.close and (yield from scanner.take(any_of(*tool_format.section.close))):
-            self._in_section = False
-            gap = yield from scanner.spaces()
+            if marker in tool_format.section.close:
+                self._in_section = False
+                not_ours += tool_format.trailers
+                if tool_format.all_or_nothing:
+                    return gap
+        if scanner.drained or not scanner.ran_out:
+            return gap
+        rest = scanner.text[scanner.position :]
+        may_open = rest == "<" or (scanner.cut and tool_format.openers.whole_or_begun.match(rest))
+        if not may_open and any_of(*tool_format.closers).whole_or_begun.match(rest):
+            scanner.advance(len(rest))
         return gap
+
+    def _skip_to_closer(self) -> Steps[str]:
+        """Consume the rest of a broken call. Returns what was consumed in vain: all, if it has no closer."""
+        scanner, tool_format = self._scanner, self._format
+        span = tool_format.call if self._in_call else tool_format.section
+        if not span.close or tool_format.bare:
+            return ""
+        markers = any_of(*span.open, *span.close, *self._ends, *tool_format.next_message)
+        skipped: list[str] = []
+        depth = 1
+        has_openers = False
+        while (marker := (yield from scanner.seek(markers, skipped.append))) in (*span.open, *span.close):
+            if not span.open:  # the closer is that of the message
+                return ""
+            skipped.append(scanner.accept())
+            has_openers |= marker in span.open
+            depth += 1 if marker in span.open else -1
+            if depth == 0:
+                blank = yield from scanner.spaces()
+                return "" if (yield from scanner.take(any_of(*tool_format.section.close))) else blank
+        if not span.open or (has_openers and not scanner.allow_rereading()):
+            return ""
+        return "".join(skipped)

@@ -17,6 +17,7 @@ from gateway.parsing.scanner import Steps
 Destination = Literal["reasoning", "content", "call", "nowhere"]
 
 _RECIPIENT = re.compile(r"to=([^\s<]+)")
+_FALSE_START = re.compile(r"<\|channel\|>\s*\w+\s*to=assistant\b.*?(?=<\|channel\|>)")  # before the real one
 _CHANNEL = re.compile(r"<\|channel\|>\s*(\w+)")
 
 
@@ -73,6 +74,7 @@ class Channels:
             text, end = yield from scanner.look(any_of(*self.header_ends, *stops))
             if end in self.header_ends:
                 written = text + scanner.accept(text)
+                text = _FALSE_START.sub("", text)
                 channel, recipient = _CHANNEL.search(text), _RECIPIENT.search(text)
                 return Header(channel and channel[1], recipient and recipient[1], end, written)
         # One character is consumed, so that a garbled header is not found again.
@@ -114,7 +116,7 @@ class Channels:
 
     @cached_property
     def _calls_in_messages(self) -> ToolFormat:
-        return replace(self.calls, in_messages=True)
+        return replace(self.calls, next_message=tuple(self._ends.markers))
 
     @cached_property
     def _ends(self) -> Markers:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from gateway.events import Parsed
+from gateway.events import Content, Parsed
 from gateway.fastpaths import FAST
 from gateway.parsing.format import Layout, ReasoningFormat, Start, ToolFormat
 from gateway.parsing.marked import MarkedTurn
@@ -16,7 +16,7 @@ from gateway.parsing.scanner import Sink
 # A grammar never has more than this before it, which keeps any search of the buffer cheap.
 _SLICE = 4096
 _NO_REASONING = ReasoningFormat()
-_COMMON_END_OF_TURN = ("<|im_end|>", "<|endoftext|>")
+_COMMON_END_OF_TURN = ("<|im_end|>", "<|endoftext|>", "<|role_end|>")
 
 
 @dataclass(frozen=True)
@@ -83,13 +83,16 @@ class OutputParser:
             return []
         reading = self._reading
         if self._needs_grammar and not self._needs_grammar(text):
-            if reading.plain_text_kind:
-                return [reading.plain_text_kind(text)]
+            kind = reading.plain_text_kind
+            if kind and not reading.held_newlines:
+                if kind is Content and reading.wants_calls:
+                    reading.prose.unread.append(text)
+                return [kind(text)]
             reading.scanner.pass_by(text, self._sink)
         else:
             self._advance(self._withhold_end_token(text))
             self._needs_grammar = None
-            is_holding = self._tail or reading.held_newlines or self._rewrite or not reading.scanner.drained
+            is_holding = self._tail or self._rewrite or not reading.scanner.drained
             if FAST.plain_text and reading.scanner.seeking and not is_holding:
                 markers, self._sink = reading.scanner.seeking
                 self._needs_grammar = _finder(markers.first_characters, self._end_tokens.first_characters)
@@ -100,9 +103,11 @@ class OutputParser:
         reading = self._reading
         if not self._end_tokens.whole.fullmatch(self._tail):
             self._advance(self._tail)
-        reading.cut, reading.scanner.closed = cut, True
+        reading.scanner.cut = cut
+        reading.scanner.closed = True
         next(self._steps, None)
-        reading.release_newlines()
+        if not reading.ends_in_call:
+            reading.release_newlines()
         events = self._drain()
         return events + self._rewrite.finish() if self._rewrite else events
 

@@ -7,12 +7,15 @@ from gateway.parsing.calls import read_calls
 from gateway.parsing.format import ReasoningFormat, Start, ToolFormat
 from gateway.parsing.grammars.json_calls import ForcedJson
 from gateway.parsing.markers import Markers, any_of
-from gateway.parsing.reading import Reading
+from gateway.parsing.meant import Preview, preview_calls, read_calls_unless_quoted
+from gateway.parsing.prose import Prose
+from gateway.parsing.reading import Reading, TextKind
 from gateway.parsing.scanner import Steps
 
 _NEWLINES = re.compile(r"\n*")
 _FORCED_JSON = ToolFormat(ForcedJson(), bare=("{", "[␣{"), runs_on=True)
 _JSON_STARTS = ('{␣"', "{␣}", "[␣{")
+_BRACKETS = ("{", "[", "<")
 _NAME = re.compile(r"[\w.:-]*")
 
 
@@ -21,7 +24,7 @@ def read_forced_json(reading: Reading) -> Steps[None]:
     if reading.expected.forced and reading.expected.tools:
         blank = yield from reading.scanner.spaces()
         if (yield from reading.scanner.peek(any_of(*_FORCED_JSON.bare))):
-            reading.emit(Content, blank)
+            reading.emit(Content, blank, hold_newlines=True)
             yield from read_calls(reading, _FORCED_JSON)
         else:
             reading.scanner.push_back(blank)
@@ -37,11 +40,10 @@ class MarkedTurn:
         self._tools = tools if reading.wants_calls else None  # if calls are wanted
         self._closers = self._format.closers  # of the span that is open
         self._may_open = start is Start.OUTSIDE or self._format.repeats
-        self._closer_due = False  # a call ended the reasoning, and the model may still close it
 
     def read(self) -> Steps[None]:
         if self._format.prefix and not self._reading.expected.reasoning_off:
-            self._reading.emit(Content, self._format.prefix)
+            yield from self._read_reasoning_as_content()
         inside = bool(self._format.spans) and (yield from self._lead())
         while True:
             if inside:
@@ -62,7 +64,7 @@ class MarkedTurn:
         if self._start is Start.INSIDE and not is_call:
             self._reading.emit(Reasoning, blank.lstrip("\n"), hold_newlines=True)
             return True
-        self._reading.emit(Content, blank)
+        self._reading.emit(Content, blank, hold_newlines=self._reading.wants_calls)
         return False
 
     def _call_starts(self) -> Markers:
@@ -73,44 +75,77 @@ class MarkedTurn:
         """Consume a reasoning marker, and the newlines on both sides of it."""
         opened = self._format.closers_of.get(marker)
         self._closers = opened or self._closers
-        self._may_open, self._closer_due = self._format.repeats, False
+        self._may_open = self._format.repeats
         self._reading.reasoning_ended = opened is None
         self._reading.held_newlines = 0
         self._scanner.accept()
         yield from self._scanner.run(_NEWLINES)
 
     def _read_reasoning(self) -> Steps[None]:
-        reading, reasoning, tools = self._reading, self._format, self._tool_format
-        ends = self._closers
+        reading, reasoning = self._reading, self._format
         noise = (*reasoning.noise, *(reasoning.openers if reasoning.repeats else ()))
-        call_openers: tuple[str, ...] = ()
-        if reasoning.tool_ends:
-            call_openers = tuple(tools.openers.markers) if tools else (reasoning.tool_ends,)
-        markers = any_of(*ends, *call_openers, *noise)
+        markers = any_of(*self._closers, *self._call_openers(), *noise)
         while marker := (yield from reading.text_until(Reasoning, markers, hold_newlines=True)):
-            if marker in ends:
+            if marker in self._closers:
                 yield from self._cross(marker)
                 return
             if marker in noise:
                 self._scanner.accept()
-            elif (yield from self._call_begins()):
-                reading.reasoning_ended = self._closer_due = True
-                self._may_open = reasoning.repeats
+            elif (yield from self._calls_end_the_output(Reasoning, self._closers)):
+                reading.reasoning_ended = True
                 return
 
-    def _call_begins(self) -> Steps[bool]:
-        """Read on from a call's opener in reasoning, which may only be naming it."""
+    def _read_reasoning_as_content(self) -> Steps[None]:
+        """For a format that leaves its reasoning in the content, after the opener that the prompt wrote."""
+        reading = self._reading
+        closers = (self._format.prefix.replace("<", "</"),)
+        reading.emit(Content, self._format.prefix)
+        markers = any_of(*closers, *self._call_openers())
+        while marker := (yield from reading.text_until(Content, markers, hold_newlines=True)):
+            if marker in closers or (yield from self._calls_end_the_output(Content, closers)):
+                return
+
+    def _call_openers(self) -> list[str]:
+        """Where no call is wanted, markup is looked for only in families whose calls end the reasoning."""
+        if self._tool_format and (self._tools or self._format.tool_ends):
+            return self._tool_format.openers.markers
+        return [self._format.tool_ends] if self._format.tool_ends else []
+
+    def _calls_end_the_output(self, kind: TextKind, closers: tuple[str, ...]) -> Steps[bool]:
+        """Read on from a call's opener in reasoning. Calls there are meant only if nothing but the closer
+        follows them, at a normal stop; those are left for the content. All else is emitted as thought."""
         reading, scanner = self._reading, self._scanner
-        if self._tool_format:
-            return (yield from read_calls(reading, self._tool_format, in_reasoning=True))
-        # With no tool format to ask: in every family a bracket follows, perhaps after the tool's name.
-        text = scanner.accept()
-        text += yield from scanner.run(_NAME)
-        text += yield from scanner.spaces()
-        follower = yield from scanner.peek(any_of("{", "[", "<", *self._closers))
-        begins = scanner.drained if follower is None else follower not in self._closers
-        reading.emit(Content if begins else Reasoning, text, hold_newlines=True)
-        return begins
+        pieces: list[str] = []
+        while True:
+            preview = yield from self._preview(closers)
+            blank = yield from scanner.spaces()
+            pieces += (preview.text, blank)
+            if not (preview.has_calls and (yield from scanner.peek(any_of(*self._call_openers())))):
+                break
+        if preview.has_calls:
+            yield from scanner.peek(any_of(*closers))
+            ending = scanner.accept()
+            ending += yield from scanner.spaces()
+            if scanner.drained and not scanner.cut:
+                scanner.push_back("".join(pieces[:-1]))
+                reading.held_newlines = 0
+                reading.prose = Prose()
+                return True
+            scanner.push_back(ending)
+        reading.emit(kind, "".join(pieces), hold_newlines=True)
+        return False
+
+    def _preview(self, closers: tuple[str, ...]) -> Steps[Preview]:
+        scanner = self._scanner
+        if self._tools:
+            return (yield from preview_calls(self._reading, self._tools, closers))
+        # With no grammar to ask: in every family a bracket follows, perhaps after the tool's name.
+        pieces = [scanner.accept(), (yield from scanner.run(_NAME)), (yield from scanner.spaces())]
+        if (yield from scanner.peek(any_of(*_BRACKETS, *closers))) not in _BRACKETS:
+            return Preview("".join(pieces), has_calls=False)
+        yield from scanner.seek(any_of(*closers), pieces.append)
+        text = "".join(pieces)
+        return Preview(text, has_calls=text.rstrip().endswith((">", "}", "]")))
 
     def _read_content(self) -> Steps[bool]:
         """Returns True where reasoning opens, and False at the end of the output."""
@@ -119,22 +154,19 @@ class MarkedTurn:
             yield from self._bare_calls()
         openers = reasoning.spans[0].open if self._may_open and reasoning.spans else ()
         of_tools = tools.in_content if tools else ()
+        markers = any_of(*openers, *reasoning.framing, *of_tools)
         while not (self._scanner.closed and self._scanner.drained):
-            late_closers = self._closers if self._closer_due else ()
-            markers = any_of(*openers, *late_closers, *reasoning.framing, *of_tools)
-            hold = bool(openers or late_closers)
-            marker = yield from reading.text_until(Content, markers, hold_newlines=hold)
+            marker = yield from reading.text_until(Content, markers, hold_newlines=bool(openers or tools))
             if marker is None:
                 return False
-            if marker in openers or marker in late_closers:
+            if marker in openers:
                 yield from self._cross(marker)
-                if marker in openers:
-                    return True
-            elif tools and marker in tools.bare_after:
+                return True
+            if tools and marker in tools.bare_after:
                 reading.emit(Content, self._scanner.accept())
                 yield from self._bare_calls()
             elif tools and marker in of_tools:
-                yield from read_calls(reading, tools)
+                yield from read_calls_unless_quoted(reading, tools)
             else:
                 self._scanner.accept()
         return False
@@ -143,6 +175,6 @@ class MarkedTurn:
         reading, tools = self._reading, self._tools
         yield from read_forced_json(reading)
         if tools and tools.bare and not reading.expected.json_answer:
-            reading.emit(Content, (yield from self._scanner.spaces()))
+            reading.emit(Content, (yield from self._scanner.spaces()), hold_newlines=True)
             if (yield from self._scanner.peek(any_of(*tools.bare))):
                 yield from read_calls(reading, tools)

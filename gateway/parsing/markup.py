@@ -5,6 +5,8 @@ from functools import cached_property
 
 from gateway.parsing.markers import Markers, any_of
 
+_STRAY_TAGS = ("</function…>", "</tool…>", "</invoke>", "</parameter>", "</arg_value>")
+
 
 @dataclass(frozen=True, init=False)
 class Span:
@@ -32,7 +34,7 @@ class CallMarkup:
     bare: tuple[str, ...] = ()  # a call may lead the content with no marker, if it begins like one of these
     bare_after: tuple[str, ...] = ()  # text after which a bare call may come too
     all_or_nothing: bool = False  # a list is calls only if every item is one, and no text follows a bare one
-    in_messages: bool = False  # each call stands in a message with a header
+    next_message: tuple[str, ...] = ()  # set by a layout whose calls stand in messages: what begins one
 
     @cached_property
     def openers(self) -> Markers:
@@ -46,3 +48,16 @@ class CallMarkup:
     @cached_property
     def closers(self) -> tuple[str, ...]:
         return (*self.call.close, *self.section.close)
+
+    @cached_property
+    def followers(self) -> Markers:
+        """What may come after a whole call, other than text."""
+        return any_of(*self.openers.markers, *self.leftovers, *self.next_message)
+
+    @cached_property
+    def leftovers(self) -> tuple[str, ...]:
+        """What is framing if it follows a whole call: closers, also unfinished ones and other formats'."""
+        if not self.closers:
+            return self.trailers
+        unfinished = [closer[:-1] + "\n" for closer in self.closers if closer.endswith(">")]
+        return (*self.closers, *self.trailers, *unfinished, *_STRAY_TAGS)

@@ -6,6 +6,7 @@ from typing import Any
 
 from gateway.events import Content, Parsed, Reasoning
 from gateway.parsing.markers import Markers
+from gateway.parsing.prose import Prose
 from gateway.parsing.scanner import Scanner, Steps
 from gateway.request import ChatRequest
 from gateway.toolset import Toolset
@@ -45,22 +46,26 @@ class Expectation:
 
 
 class Reading:
-    def __init__(self, expected: Expectation, *, has_tool_format: bool) -> None:
+    def __init__(self, expected: Expectation, *, has_tool_format: bool, scanner: Scanner | None = None):
         self.wants_calls = has_tool_format and bool(expected.tools)
         self.expected = expected
-        self.scanner = Scanner()
+        self.scanner = scanner or Scanner()
+        self.prose = Prose()  # is shown the content if calls are wanted
         self.events: list[Parsed] = []
-        self.cut = False  # the output ended at the length limit
         self.prefilled = 0  # how many of the first characters are the prompt's
         self.reasoning_ended = False
         self.plain_text_kind: TextKind | None = None  # set while text is read, for the engine's fast path
         self.held_newlines = 0
+        self.ends_in_call = False  # no text has followed the last whole call, so held newlines are framing
         self._newline_kind: TextKind = Content
 
     def emit(self, kind: TextKind, text: str, *, hold_newlines: bool = False) -> None:
         """Report text. With `hold_newlines`, final newlines wait, since a marker would make them framing."""
         body = text.rstrip("\n") if hold_newlines else text
+        if self.wants_calls and kind is Content:
+            self.prose.add(text)
         if body:
+            self.ends_in_call = False
             if self.held_newlines:
                 self.release_newlines()
             self.events.append(kind(body))
@@ -70,8 +75,12 @@ class Reading:
 
     def release_newlines(self) -> None:
         if self.held_newlines:
-            self.events.append(self._newline_kind("\n" * self.held_newlines))
-            self.held_newlines = 0
+            self.events.append(self._newline_kind(self.take_newlines()))
+
+    def take_newlines(self) -> str:
+        newlines = "\n" * self.held_newlines
+        self.held_newlines = 0
+        return newlines
 
     def text_until(
         self, kind: TextKind, markers: Markers, *, hold_newlines: bool = False

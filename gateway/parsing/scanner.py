@@ -15,6 +15,7 @@ Steps = Generator[None, None, T]
 Sink = Callable[[str], object]
 
 MAX_LOOKAHEAD = 256  # characters in a name, key or header
+MAX_REREADINGS = 16
 _SPACES = re.compile(r"\s*")
 
 
@@ -23,11 +24,13 @@ class Scanner:
         self.text = ""
         self.position = 0
         self.closed = False  # no more text will come
+        self.cut = False  # and the length limit is why
         self.ran_out = False  # the last question might have had another answer, had the text gone on
         self.matched = ""  # the marker last found, as it was written
         self.seeking: tuple[Markers, Sink] | None = None  # while `seek` waits
         self._recording: list[str] | None = None
         self._recorded_to = 0
+        self._rereadings = 0
 
     def add(self, text: str) -> None:
         if self._recording is not None:
@@ -52,7 +55,16 @@ class Scanner:
 
     def push_back(self, text: str) -> None:
         """Read `text` again. Not while recording."""
-        self.text, self.position = text + self.text[self.position :], 0
+        if self.text.endswith(text, 0, self.position):
+            self.position -= len(text)
+        else:
+            self.text = text + self.text[self.position :]
+            self.position = 0
+
+    def allow_rereading(self) -> bool:
+        """Count one going back over text that may have been read twice already. Few, so work stays linear."""
+        self._rereadings += 1
+        return self._rereadings <= MAX_REREADINGS
 
     def accept(self, before: str = "") -> str:
         """Consume the marker last found, and the text that `look` saw before it."""

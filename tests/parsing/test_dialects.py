@@ -29,7 +29,6 @@ def k2(key, stated, value, name="order"):
         ("hermes", '<tool_call>{"name": "rinse", "arguments": null}</tool_call>', [RINSE]),
         ("hermes", r'<tool_call>{"name": "brew", "arguments": "{\"tea\": \"x\"}"}</tool_call>', [TEA]),
         ("hermes", '<tool_call>{"name": "brew", "arguments": {"tea": "y", "tea": "x"}}</tool_call>', [TEA]),
-        ("hermes", f'<tool_call>{{"name": "pour", "arguments": {{}}, {CALL[1:]}</tool_call>', [TEA]),
         ("hermes", f"<tool_call>{CALL}\n{CALL}</tool_call>", [TEA, TEA]),
         ("hermes", f"<tool_call>{CALL}\n<tool_call>{CALL}<|im_end|>", [TEA, TEA]),
         ("hermes", '<tool_call>{"name": "brew", "arguments": {"cups": "2"}}', [("brew", {"cups": "2"})]),
@@ -183,6 +182,7 @@ def test_accepted_forms(name, text, calls):
     ("name", "text"),
     [
         ("hermes", CALL),
+        ("hermes", f'<tool_call>{{"name": "pour", "arguments": {{}}, {CALL[1:]}</tool_call>'),
         ("hermes", '<tool_call>{"name": "brew", "arguments": [1]}</tool_call>'),
         ("hermes", '<tool_call>{"name": "brew", "arguments": {"cups": NaN}}</tool_call>'),
         ("hermes", '<tool_call>{"name": 7, "arguments": {}}</tool_call>'),
@@ -244,7 +244,7 @@ def test_a_call_without_its_closer_does_not_swallow_the_next():
 
 
 def test_an_unclosed_json_string_ends_with_its_line():
-    broken = '<tool_call>\n{"name": "brew", "arguments": {"tea": "x}}\n</tool_call>\n'
+    broken = '<tool_call>\n{"name": "brew", "arguments": {"tea": "x}}\n</tool_call>'
     assert parse("hermes", broken + WRITERS["hermes"].call(*POUR)) == Turn(content=broken, calls=[POUR])
 
 

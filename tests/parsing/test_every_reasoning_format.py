@@ -49,10 +49,39 @@ def test_only_newlines_that_touch_a_marker_are_framing(name):
     assert think(name, THINKERS[name].turn("\n\n a \n\n", "\n\n b \n")) == Turn(" a ", " b \n")
 
 
-@pytest.mark.parametrize("name", sorted({*MARKED} - {*CALL_ENDS_IT, "hf"}))
-def test_tool_markup_in_reasoning_is_text_unless_the_format_says_otherwise(name):
-    call = WRITERS["hermes"].calls(BREW)
-    assert think(name, THINKERS[name].turn(call, "Done."), "hermes") == Turn(call, "Done.")
+@pytest.mark.parametrize("fragments", [False, True])
+@pytest.mark.parametrize("name", sorted({*MARKED} - {"hf"}))
+class TestCallsInReasoning:
+    @pytest.fixture
+    def read(self, name, fragments):
+        """Parses a thought, in which `§` is a call and `¶` is the closer."""
+        thinker = THINKERS[name]
+        tool_parser = thinker.calls or "hermes"
+        self.call = WRITERS[tool_parser].calls(BREW)
+
+        def read(thought, **settings):
+            text = thinker.open + thought.replace("§", self.call).replace("¶", thinker.close)
+            return think(name, text, tool_parser, fragments=fragments, **settings)
+
+        return read
+
+    @pytest.mark.parametrize("end", ["", "\n¶\n"])
+    def test_calls_that_end_the_output_are_meant(self, read, end):
+        assert read(f"Hm.\n§\n§{end}") == Turn("Hm.", "", [BREW, BREW])
+
+    def test_a_call_that_is_only_considered_is_reasoning(self, read):
+        assert read("I could send § but no.¶May I?") == Turn(f"I could send {self.call} but no.", "May I?")
+        assert read("Or §\n¶May I?") == Turn(f"Or {self.call}", "May I?")
+
+    def test_a_draft_is_not_delivered_beside_the_call(self, read):
+        assert read("Draft: §¶§") == Turn(f"Draft: {self.call}", "", [BREW])
+
+    def test_an_abandoned_draft_does_not_swallow_the_answer(self, read):
+        draft = self.call.partition(" Grey")[0]
+        assert read(f"Say {draft}, no.¶§") == Turn(f"Say {draft}, no.", "", [BREW])
+
+    def test_at_the_length_limit_nothing_shows_that_a_call_was_meant(self, read):
+        assert read("Hm.§", cut=True) == Turn(f"Hm.{self.call}")
 
 
 @pytest.mark.parametrize("name", CALL_ENDS_IT)
@@ -65,13 +94,8 @@ class TestFormatsInWhichACallEndsReasoning:
     def call(self, thinker):
         return WRITERS[thinker.calls].calls(BREW)
 
-    def test_a_call_ends_it_and_a_late_closer_is_framing(self, name, thinker, call):
-        turn = think(name, f"{thinker.open}Hm.{call}\n{thinker.close}\nSent.", thinker.calls)
-        assert turn == Turn("Hm.", "Sent.", [BREW])
-
-    def test_a_cut_call_ends_it(self, name, thinker, call):
-        half = call.partition(" Grey")[0]
-        assert think(name, f"{thinker.open}Hm.{half}", thinker.calls, cut=True) == Turn("Hm.", half)
+    def test_considered_markup_is_reasoning_when_calls_are_not_parsed(self, name, thinker, call):
+        assert think(name, thinker.turn(f"{call} No.", "Yes.")) == Turn(f"{call} No.", "Yes.")
 
     def test_the_markup_is_content_when_calls_are_not_parsed(self, name, thinker, call):
         assert think(name, f"{thinker.open}Hm.{call}") == Turn("Hm.", call)

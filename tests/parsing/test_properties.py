@@ -25,7 +25,8 @@ def test_invariants_hold_for_a_damaged_turn(pair, edits, end, sizes, cut, option
     check(pair, text[: len(text) - end % len(text)] if cut else text, sizes, cut, options)
 
 
-prose = st.text("ab <>[]{}|/\"'\\\n茶", max_size=20).map(lambda text: f"a{text}b")
+# No line of it is a block quote.
+prose = st.text("ab <>[]{}|/\"'\\\n茶", max_size=20).map(lambda text: f"a{text}b".replace("\n", "\na"))
 
 
 @settings(quick, max_examples=120)

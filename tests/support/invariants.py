@@ -1,5 +1,6 @@
 """What must hold for any text at all. The property tests and the fuzzer share these checks."""
 
+import html
 import json
 import re
 from collections import Counter
@@ -7,6 +8,7 @@ from functools import cache
 
 from gateway import jsontext
 from gateway.parsing.choose import choose_syntax
+from gateway.rescue import MEND_KINDS
 from gateway.toolset import Toolset
 from tests.support.samples import BREW, POUR, RESPONSE_TEMPLATE, THINKERS, TOOLS, WRITERS, read
 
@@ -41,6 +43,7 @@ def words_of(pair):
 @cache
 def spare_words(pair):
     noise = [WITNESS, "\n", " ", "\\", '"', "'", "<", "{", "}", "[", "]", ";", "`", "$", "\ud83c"]
+    noise += ["```", "```json\n", "\n> ", ",", "True", "Brew", "args"]
     return [*noise, *dict.fromkeys(words_of(pair)), *syntax_of(pair).end_tokens]
 
 
@@ -54,6 +57,8 @@ def check(pair, text, sizes, cut, settings):
         pieces.append(text[position : position + size])
         position += size
     assert vars(read(syntax, pieces, cut=cut, **settings)) == vars(whole), "a split changed the result"
+
+    check_mending(syntax, text, pieces, whole, cut=cut, **settings)
 
     for (name, arguments), fragments in zip(whole.calls, whole.fragments, strict=True):
         written = jsontext.dumps_arguments(arguments)
@@ -72,3 +77,42 @@ def check(pair, text, sizes, cut, settings):
             assert lost in ("", *syntax.end_tokens), "text was lost"
         elif not re.search(r"</co:|think:", text):  # these markers hold free text
             assert kept[WITNESS] == text.count(WITNESS), "text was lost"
+
+
+def check_mending(syntax, text, pieces, parsed, **settings):
+    mended = read(syntax, text, mend=True, **settings)
+    assert vars(read(syntax, pieces, mend=True, **settings)) == vars(mended), "a split changed the mending"
+    if settings["cut"]:
+        assert not mended.repairs, "cut output was mended"
+    if not mended.repairs:
+        assert (mended.reasoning, mended.calls) == (parsed.reasoning, parsed.calls)
+        is_fence = mended.calls and not mended.content and parsed.content.strip()[:3] in ("```", "~~~")
+        assert mended.content == parsed.content or is_fence, "text changed with no repair"
+        return
+    assert {kind for kind, _ in mended.repairs} <= {*MEND_KINDS}
+    assert all(name in Toolset(TOOLS) for kind, name in mended.repairs if kind != "repeat")
+    readings = [text, html.unescape(text), unescaped(text), unescaped(unescaped(text))]
+    already_read = [*strings_in([arguments for _, arguments in parsed.calls])]
+    for string in strings_in([arguments for _, arguments in mended.calls]):
+        is_written = any(string in reading for reading in readings)
+        assert is_written or string in already_read, f"the model did not write {string!r}"
+    if not any(kind == "repeat" for kind, _ in mended.repairs):
+        assert witnesses(mended) >= witnesses(parsed), "mending lost text"
+
+
+def witnesses(turn):
+    return f"{turn.reasoning}{turn.content}{turn.calls}".count(WITNESS)
+
+
+def strings_in(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+def unescaped(text):
+    """The text with all backslash escapes of JSON decoded, wherever they stand."""
+    escapes = r"""\\'|(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))+"""
+    return re.sub(escapes, lambda found: "'" if found[0] == "\\'" else json.loads(f'"{found[0]}"'), text)

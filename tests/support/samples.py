@@ -4,11 +4,13 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from html import escape
+from itertools import chain
 
 from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Reasoning
 from gateway.parsing.choose import choose_syntax
 from gateway.parsing.engine import OutputParser
 from gateway.parsing.reading import Expectation
+from gateway.rescue import Mender
 from gateway.toolset import Toolset
 
 
@@ -41,6 +43,8 @@ class Turn:
     content: str = ""
     calls: list = field(default_factory=list)  # (name, arguments)
     broken: list = field(default_factory=list, compare=False)  # (name, reason)
+    to_ask_again: list = field(default_factory=list, compare=False)  # (name, problem)
+    repairs: list = field(default_factory=list, compare=False)
     ids: list = field(default_factory=list, compare=False)
     fragments: list = field(default_factory=list, compare=False)  # of each call, joined
 
@@ -48,14 +52,15 @@ class Turn:
         return replace(self, reasoning=self.reasoning.strip(), content=self.content.strip())
 
 
-def read(syntax, pieces, *, cut=False, tools=TOOLS, **expected):
+def read(syntax, pieces, *, cut=False, tools=TOOLS, mend=False, **expected):
     """Parse a text, or a list of its pieces. Also checks the order of the events."""
-    parser = OutputParser(syntax, Expectation(Toolset(tools), **expected))
-    events = [
-        event for piece in ([pieces] if isinstance(pieces, str) else pieces) for event in parser.feed(piece)
-    ]
-    turn, start, fragments = Turn(), None, ""
-    for event in events + parser.finish(cut=cut):
+    expectation = Expectation(Toolset(tools), **expected)
+    parser, mender = OutputParser(syntax, expectation), Mender(syntax, expectation)
+    batches = [*map(parser.feed, [pieces] if isinstance(pieces, str) else pieces), parser.finish(cut=cut)]
+    if mend:
+        batches = [*map(mender.feed, batches), mender.finish(cut=cut)]
+    turn, start, fragments = Turn(repairs=mender.repairs), None, ""
+    for event in chain(*batches):
         match event:
             case Reasoning(text) if text:
                 turn.reasoning += text
@@ -73,6 +78,8 @@ def read(syntax, pieces, *, cut=False, tools=TOOLS, **expected):
             case CallBroken(name, reason, text):
                 turn.content += text
                 turn.broken.append((name, reason))
+                if reason == "malformed" and event.begun:
+                    turn.to_ask_again.append((name, event.problem))
                 start = None
             case _:
                 raise AssertionError(f"{event} is empty or out of place")

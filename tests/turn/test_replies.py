@@ -21,7 +21,7 @@ NAMED = {"type": "function", "function": {"name": "tide"}}
     ("output", "fields", "expected"),
     [
         (f"\n\n{CALL}\n", {}, Said(None, None, [OBAN], "tool_calls")),
-        (f"\n Looking.\n{CALL}", {}, Said("\n Looking.\n", None, [OBAN], "tool_calls")),
+        (f"\n Looking.\n{CALL}", {}, Said("\n Looking.", None, [OBAN], "tool_calls")),
         (CALL, {"tool_choice": None}, Said(None, None, [OBAN], "tool_calls")),
         (CALL, {"tool_choice": "required"}, Said("", None, [OBAN], "tool_calls")),
         (CALL, {"tool_choice": NAMED}, Said("", None, [OBAN], "stop")),

@@ -19,6 +19,8 @@ _HARMONY_TERMINATORS = ("<|call|>", "<|end|>", "<|return|>")
 
 
 def _route_harmony(header: Header) -> Destination:
+    if header.recipient == "assistant" and header.channel == "final":
+        return "content"
     if header.recipient and header.recipient.partition(".")[0] in _HARMONY_BUILT_INS:
         return "reasoning" if header.channel == "analysis" else "nowhere"
     return _route_beam(header)

@@ -121,7 +121,7 @@ REASONING_FORMATS: dict[str, ReasoningFormat] = {
         end_of_turn=("</s>",),
     ),
     "gemma4": ReasoningFormat(
-        (Span(("<|channel>thought\n", "<|channel>"), "<channel|>"),),
+        (Span(("<|channel>thought\n", "<|channel>thought", "<|channel>"), "<channel|>"),),
         start=_OUTSIDE,
         tool_ends="<|tool_call>",
         repeats=True,

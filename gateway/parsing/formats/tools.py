@@ -193,12 +193,13 @@ _FUNCTION_TAGS = {
 # <arg_key> and <arg_value>
 
 _JSON_TYPES = ("number", "boolean", "null", "object", "array")
+_KEY = r"(?P<name>(?:(?!</?(?:ifm\|)?(?:arg_|tool_call)).)*)"  # any text but the tags themselves
 _PLAIN_NAME = Head(r"(?P<name>[^\s<]+)\s*")
 _GLM = ToolFormat(
     Tags(
         name=_PLAIN_NAME,
         pair=Span("<arg_key>", "</arg_value>"),
-        key=Head(r"(?P<name>[^<]*)</arg_key>\s*", end=("<arg_value>",), written=("{name}</arg_key>\n",)),
+        key=Head(_KEY + r"</arg_key>\s*", end=("<arg_value>",), written=("{name}</arg_key>\n",)),
     ),
     call=element("tool_call"),
     end_of_turn=("<|user|>", "<|observation|>"),
@@ -208,7 +209,7 @@ _HUNYUAN_TAGS = Tags(
     name=_HUNYUAN_NAME,
     pair=Span(suffixed_element("arg_key").open, suffixed_element("arg_value").close),
     key=Head(
-        r"(?P<name>[^<]*)</arg_key(?::[^>]*)?>\s*",
+        _KEY + r"</arg_key(?::[^>]*)?>\s*",
         end=suffixed_element("arg_value").open,
         written=("{name}</arg_key>\n", "{name}</arg_key:…>\n"),
     ),
@@ -232,7 +233,8 @@ _KEY_AND_VALUE_TAGS = {
             name=_PLAIN_NAME,
             pair=Span("<ifm|arg_key>", "</ifm|arg_value>"),
             key=Head(
-                r"(?P<name>[^<]*)</ifm\|arg_key>\s*(?:<ifm\|arg_type>(?P<type>[^<\[]*)(?:\[[^<]*)?</ifm\|arg_type>\s*)?",
+                _KEY + r"</ifm\|arg_key>\s*"
+                r"(?:<ifm\|arg_type>(?P<type>[^<\[]*)(?:\[[^<]*)?</ifm\|arg_type>\s*)?",
                 end=("<ifm|arg_value>",),
                 written=(
                     "{name}</ifm|arg_key>\n",
@@ -348,7 +350,7 @@ _LITERALS = {
     "gemma4": ToolFormat(
         GemmaCall('<|"|>'),
         call=Span("<|tool_call>", "<tool_call|>"),
-        trailers=("<tool_call|>", "<|tool_response>"),
+        trailers=("<tool_call|>", "<|tool_response>", "<channel|>"),
         end_of_turn=("<turn|>", "<eos>"),
     ),
     "functiongemma": ToolFormat(

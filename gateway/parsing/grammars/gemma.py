@@ -17,6 +17,8 @@ from gateway.toolset import Schema
 
 _NAME = Head(r"(?:call)?:(?P<name>[^\s<]+)\s*")
 _BARE_KEY = re.compile(r"[^:,{}\[\]<]*")
+_NO_KEY = re.compile(r"""['"`=]""")
+_NO_BARE_VALUE = re.compile(r"^['`]|[{(\[][^{(\[})\]]*$")  # quoted, or ended by its own bracket
 _OUTER_BRACKETS = {"{": "}", "(": ")"}
 
 
@@ -46,6 +48,10 @@ class GemmaCall:
         key = yield from self._string(scanner)
         if key is None:
             key = (yield from scanner.run(_BARE_KEY)).strip()
+            if len(key) > 1 and key[0] == key[-1] == "'":
+                key = key[1:-1]
+            elif _NO_KEY.search(key):
+                raise BrokenCallError
         yield from expect(scanner, ":")
         return key
 
@@ -98,7 +104,7 @@ def _admits_text(schema: Schema) -> bool:
 
 
 def _typed_word(word: str, schema: Schema) -> Any:
-    if not word:
+    if not word or _NO_BARE_VALUE.search(word):
         raise BrokenCallError
     if schema.types:
         return schema.from_text(word)

@@ -31,18 +31,25 @@ class Head:
     def _compiled(self) -> re.Pattern[str]:
         return re.compile(self.pattern, re.DOTALL)
 
+    def groups(self, text: str) -> dict[str, str] | None:
+        """The parts of a head, less its end. None if the text is no head."""
+        match = self._compiled.fullmatch(text)
+        if match is None:
+            return None
+        groups = {key: value for key, value in match.groupdict().items() if value is not None}
+        if self.escaped:
+            groups["name"] = groups["name"].replace("&quot;", '"').replace("&amp;", "&")
+        return groups
+
     def look(
         self, scanner: Scanner, followers: tuple[str, ...] = (), skip: int = 0
     ) -> Steps[tuple[dict[str, str], int] | None]:
         """The groups that matched and the head's length, or None if no head comes next."""
         text, marker = yield from scanner.look(any_of(*(self.end or followers)), skip)
         ended = marker is not None or (not self.end and scanner.ran_out)
-        match = self._compiled.fullmatch(text) if ended else None
-        if match is None:
+        groups = self.groups(text) if ended else None
+        if groups is None:
             return None
-        groups = {key: value for key, value in match.groupdict().items() if value is not None}
-        if self.escaped:
-            groups["name"] = groups["name"].replace("&quot;", '"').replace("&amp;", "&")
         return groups, len(text) + (len(scanner.matched) if self.end else 0)
 
     def read(self, scanner: Scanner, followers: tuple[str, ...] = ()) -> Steps[dict[str, str] | None]:

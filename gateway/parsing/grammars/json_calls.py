@@ -20,6 +20,7 @@ _ARRAY = any_of("[")
 _QUOTE = any_of('"')
 _ARGUMENTS_STARTS = ("{", '"{')
 _USUAL_HEAD = re.compile(r'\{"name": ?"(?P<name>[\w.-]+)", ?"(?P<key>\w+)": ?(?=\{)')
+_SCHEMA = any_of('{␣"type":␣"object"')
 _WHOLE_CALL_STARTS = any_of('{␣"name"', '{␣"type"', '{␣"arguments"', '{␣"parameters"')
 
 
@@ -53,7 +54,7 @@ class JsonCalls:
             arguments, end = jsontext.loads_prefix(text, head.end())
         except ValueError:
             return None
-        if not text.startswith("}", end):
+        if not text.startswith("}", end) or builder.tools.is_definition(head["name"], arguments):
             return None
         scanner.position, builder.begun = end + 1, True
         builder.start(head["name"])
@@ -65,17 +66,18 @@ class JsonCalls:
             raise BrokenCallError
         builder.begun = True
         members: Json = {}
-        streamed: tuple[str, Any] | None = None  # the name and arguments that were reported as they came
+        streamed = False
         valid = True
         after = ","
         while after == ",":
             key = yield from _read_key(builder)
             name = self._owner(builder, members, key)
+            valid &= key not in members
             try:
-                if name and builder.reading.expected.fragments and valid and streamed is None:
+                if name and valid and not streamed and (yield from self._may_stream(builder, members)):
                     builder.start(name, self._id(members))
                     members[key] = yield from read_arguments(builder)
-                    streamed = name, members[key]
+                    streamed = True
                 else:
                     members[key] = yield from read_value(scanner, builder.markup.call.open)
             except BrokenCallError as error:
@@ -88,11 +90,21 @@ class JsonCalls:
         if not valid:
             raise BrokenCallError(read_to_end=True)
         name, arguments = self._shape(builder, members)
-        if streamed is None:
+        if not streamed:
             builder.start(name, self._id(members))
-        elif streamed != (name, arguments):  # a repeated member has replaced what was sent
-            raise BrokenCallError(read_to_end=True)
         return as_arguments(arguments)
+
+    def _may_stream(self, builder: CallBuilder, members: Json) -> Steps[bool]:
+        """Whether to report the arguments that come next as they are written."""
+        if not builder.reading.expected.fragments or self._has_strange_members(members):
+            return False
+        return not (yield from builder.scanner.peek(_SCHEMA))
+
+    def _has_strange_members(self, members: Json) -> bool:
+        if self.name_key is None:
+            return len(members) > 1
+        known = (self.name_key, *self.argument_keys, self.id_key, "id", "index")
+        return any(key not in known and (key, members[key]) != ("type", "function") for key in members)
 
     def _owner(self, builder: CallBuilder, members: Json, key: str) -> str | None:
         """The tool whose arguments follow this key, if they do and it has been named."""
@@ -114,12 +126,22 @@ class JsonCalls:
         return str(call_id) if isinstance(call_id, str | int) else None
 
     def _shape(self, builder: CallBuilder, members: Json) -> tuple[str, Any]:
+        """The name and the arguments, if they are all that the model wrote."""
+        name: object
         if self.name_key is None:
-            name, given = next(iter(members)) if len(members) == 1 else None, list(members.values())
+            name = next(iter(members))
+            given = list(members.values())
         else:
             name = members.get(self.name_key)
             given = [members[key] for key in self.argument_keys if key in members]
         if not isinstance(name, str) or (builder.markup.bare and not given):
+            raise BrokenCallError(read_to_end=True)
+        others = members.keys() - {self.name_key}
+        is_flat = not given and not others.isdisjoint(builder.tools.schema(name).declared_keys())
+        is_definition = bool(given) and builder.tools.is_definition(name, given[0])
+        if is_definition and builder.markup.bare and not builder.started:
+            builder.name = None  # with no marker, it is an ordinary answer
+        if is_definition or is_flat or len(given) > 1 or self._has_strange_members(members):
             raise BrokenCallError(read_to_end=True)
         return name, given[0] if given else {}
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gateway.jsontext import Json
 from gateway.parsing.builder import BrokenCallError, CallBuilder
+from gateway.parsing.grammars.literals import refuse_more_arguments
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Steps
 
@@ -11,21 +12,32 @@ _COMMA = any_of(",")
 _CLOSER = any_of("]")
 
 
+def read_listed_call(
+    builder: CallBuilder, read_call: Callable[[CallBuilder], Steps[Json]], *, needs_comma: bool
+) -> Steps[bool]:
+    """Read one call of several, and the white space after it. Returns whether it was broken."""
+    scanner = builder.scanner
+    try:
+        arguments = yield from read_call(builder)
+        yield from scanner.spaces()
+        yield from refuse_more_arguments(scanner)
+    except BrokenCallError as error:
+        if not builder.can_go_on(error) or (needs_comma and not (yield from scanner.peek(_COMMA))):
+            raise
+        builder.fail(error)
+        scanner.start_recording()
+        yield from scanner.spaces()
+        return True
+    builder.end(arguments)
+    return False
+
+
 def read_list(builder: CallBuilder, read_call: Callable[[CallBuilder], Steps[Json]]) -> Steps[None]:
     """Read from after the opening bracket. Each call is ended as soon as it is whole."""
     scanner = builder.scanner
     yield from scanner.spaces()
     while True:
-        failed = False
-        try:
-            builder.end((yield from read_call(builder)))
-        except BrokenCallError as error:
-            if not (builder.can_go_on(error) and (yield from scanner.peek(_COMMA))):
-                raise
-            builder.fail(error)
-            scanner.start_recording()
-            failed = True
-        yield from scanner.spaces()
+        failed = yield from read_listed_call(builder, read_call, needs_comma=True)
         comma = yield from scanner.take(_COMMA)
         yield from scanner.spaces()
         if (yield from scanner.take(_CLOSER)) or scanner.ran_out:

@@ -1,11 +1,16 @@
 """What the grammars of literals share: punctuation, and items with commas between."""
 
+import re
 from collections.abc import Callable
 
 from gateway.jsontext import MAX_DEPTH
 from gateway.parsing.builder import BrokenCallError
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Scanner, Steps
+
+_MORE_ARGUMENTS = ("}", ")", '"', "'", ',␣"', ",␣'")
+_AFTER_A_WORD = any_of("=", ":", "(", "{", "]", "<")
+_KEY = re.compile(r",\s*\w+\s*")
 
 
 def read_items(
@@ -24,6 +29,17 @@ def read_items(
         if (yield from expect(scanner, ",", closer)) == closer:
             return had_comma
         had_comma = True
+
+
+def refuse_more_arguments(scanner: Scanner, *others: str) -> Steps[None]:
+    """Raise if a call that seemed whole goes on: a bracket has closed it too early."""
+    marker = yield from scanner.peek(any_of(*_MORE_ARGUMENTS, ",", *others))
+    if marker == ",":
+        text, end = yield from scanner.look(_AFTER_A_WORD)
+        if end not in ("=", ":") or not _KEY.fullmatch(text):
+            return
+    if marker:
+        raise BrokenCallError
 
 
 def expect(scanner: Scanner, *markers: str) -> Steps[str]:

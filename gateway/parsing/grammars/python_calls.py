@@ -9,7 +9,7 @@ from typing import Any
 
 from gateway.jsontext import Json
 from gateway.parsing.builder import Arguments, BrokenCallError, CallBuilder
-from gateway.parsing.grammars.lists import read_list
+from gateway.parsing.grammars.lists import read_list, read_listed_call
 from gateway.parsing.grammars.literals import expect, read_items
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Scanner, Steps
@@ -40,16 +40,7 @@ class PythonCalls:
         if builder.markup.bare:
             raise BrokenCallError
         while True:
-            failed = False
-            try:
-                builder.end((yield from self._read_call(builder)))
-            except BrokenCallError as error:
-                if not builder.can_go_on(error):
-                    raise
-                builder.fail(error)
-                scanner.start_recording()
-                failed = True
-            yield from scanner.spaces()
+            failed = yield from read_listed_call(builder, self._read_call, needs_comma=False)
             if (yield from scanner.peek(any_of(*builder.markup.closers))) or scanner.ran_out:
                 if failed:
                     raise BrokenCallError

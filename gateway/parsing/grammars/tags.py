@@ -9,12 +9,13 @@ from gateway import jsontext
 from gateway.jsontext import Json
 from gateway.parsing.builder import Arguments, BrokenCallError, CallBuilder
 from gateway.parsing.grammars.head import Head
-from gateway.parsing.markers import any_of
+from gateway.parsing.markers import BLANKS, any_of
 from gateway.parsing.markup import Span
 from gateway.parsing.scanner import Steps
 from gateway.toolset import Schema
 
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+_MISSPELT_CLOSER = re.compile(r"</[^<>\s]*param[^<>\s]*>?\s*\Z")
 _TOOL_NAME = re.compile(r"\w")
 _CDATA = Span("<![CDATA[", "]]>")
 _STATED_STRING = ("string", "str", "true")  # DSML says `string="true"`
@@ -98,6 +99,8 @@ class _Value:
         self._pieces: list[str] = []
         self._closed_at: int | None = None  # the piece after the last call's closer that was taken for data
         self._reopened = False  # since a call's closer, another call's opener has come too
+        self._inner_calls = 0  # open ones that the value holds, as a file about calls does
+        self._inner_sections = 0
         self._unreported = ""
         if self._key in grammar.wrapper_keys and not members.values and self._key not in self._declared:
             members.reporting = False
@@ -121,8 +124,13 @@ class _Value:
                 yield from scanner.seek(any_of(*_CDATA.close), self._add)
             elif marker in of_calls:
                 self._add(scanner.accept())
-                self._note_call_marker(closes=marker in calls.closers)
+                if not (yield from self._is_of_inner_call(marker)):
+                    self._note_call_marker(closes=marker in calls.closers)
+            elif self._inner_calls:
+                self._add(scanner.accept())
             elif (yield from self._closes() if marker in grammar.pair.close else self._next_pair()):
+                if not self._members.reporting and _has_doubled_closer("".join(self._pieces), grammar):
+                    raise BrokenCallError
                 self._members.put(self._key, self._typed(self._text()))
                 return
 
@@ -133,6 +141,27 @@ class _Value:
             self._unreported = "\n" if text.endswith("\n") else ""  # it may be framing
             if piece := text.removesuffix("\n"):
                 self._members.piece(self._key, piece)
+
+    def _is_of_inner_call(self, marker: str) -> Steps[bool]:
+        """Follow the calls that are written inside the value, so that their tags do not end it."""
+        scanner, markup, head = self._scanner, self._builder.markup, self._grammar.name
+        if marker in markup.call.close and self._inner_calls:
+            self._inner_calls -= 1
+            return True
+        if marker in markup.section.close and self._inner_sections:
+            self._inner_sections -= 1
+            return True
+        if marker in markup.closers or self._closed_at is not None or head is None:
+            return False
+        if marker in markup.section.open:
+            self._inner_sections += 1
+            return True
+        followers = (*self._grammar.pair.open, *markup.call.close)
+        if found := (yield from head.look(scanner, followers)):
+            self._add(scanner.advance(found[1]))
+            self._add((yield from scanner.spaces()))
+            self._inner_calls += bool((yield from scanner.peek(any_of(*followers))))
+        return True
 
     def _note_call_marker(self, *, closes: bool) -> None:
         if closes:
@@ -163,7 +192,7 @@ class _Value:
             key = found[0]["name"]
             is_new = key != self._key and key not in self._members.values
             if is_new and (key in self._declared or not self._declared):
-                if not self._grammar.unclosed_values:
+                if not self._grammar.unclosed_values or _MISSPELT_CLOSER.search("".join(self._pieces)[-64:]):
                     raise BrokenCallError
                 return True
         self._add(self._scanner.advance(len(opener)))
@@ -173,7 +202,7 @@ class _Value:
         """The call that the value has run into. After prose it may be an example, and is left as text."""
         rest = "".join(self._pieces[self._closed_at :]).lstrip()
         markup = self._builder.markup
-        return rest if markup.in_messages or markup.openers.whole.match(rest) else ""
+        return rest if markup.next_message or markup.openers.whole.match(rest) else ""
 
     def _text(self) -> str:
         text = "".join(self._pieces)
@@ -200,6 +229,15 @@ class _Value:
             if isinstance(value, str) or not self._schema.types:
                 return value
         return self._schema.from_text(text)
+
+
+def _has_doubled_closer(value: str, grammar: Tags) -> bool:
+    """Whether a value ends in a closer that stands just where the real one would, and closes nothing."""
+    closer = grammar.pair.close[0].replace(BLANKS, "")
+    before, found, after = value.rpartition(closer)
+    if not (found and before) or after.strip() or closer.replace("</", "<").rstrip(">") in before:
+        return False
+    return before.endswith("\n") if grammar.trim == "one_newline" else before[-1] not in " \"'`"
 
 
 def _decode_xml(text: str) -> str:

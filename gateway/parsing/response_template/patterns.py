@@ -89,6 +89,12 @@ class Cursor:
             self._position += len(text)
             sink(text)
 
+    def push_back(self, text: str) -> None:
+        """Read again the text that was last consumed."""
+        self._forgotten = self.offset - len(text)
+        self._text = text + self._text[self._position :]
+        self._position = 0
+
     def seek(self, delimiters: Sequence[Delimiter], sink: Sink) -> Steps[tuple[int, Match] | None]:
         """Hand text to `sink`, and stop before the next delimiter: the earliest, then the longest, then the
         first listed. Returns its number and its match, or None at the end of the text."""

@@ -2,13 +2,15 @@
 
 from gateway.events import CallBroken, CallEnd, CallStart, Content, Reasoning
 from gateway.parsing.marked import read_forced_json
+from gateway.parsing.prose import Quotation
 from gateway.parsing.reading import Reading, TextKind
 from gateway.parsing.response_template.bodies import SELF_DELIMITING, read_calls
-from gateway.parsing.response_template.patterns import SPARE_SECONDS, Cursor, Match
+from gateway.parsing.response_template.patterns import SPARE_SECONDS, Cursor, Delimiter, Match
 from gateway.parsing.response_template.spec import Field, Template
 from gateway.parsing.scanner import Sink, Steps
 
 _CONTENT = Field()
+_LINE_END = Delimiter.of_literals(["\n"])
 
 
 class Regions:
@@ -71,10 +73,36 @@ class _Turn:
         self._end(implicit, None, None, complete=False)
 
     def _read_region(self, field: Field, opener: Match) -> Steps[None]:
+        quotation = self._reading.prose.quotation() if self._holds_calls(field) else None
+        if quotation and (yield from self._read_quoted(field, opener, quotation)):
+            return
         self._cross(field, opener)
         self._reading.reasoning_ended = field is not self._regions.reasoning
         found = yield from self._cursor.seek([field.closer] if field.closer else [], self._sink(field))
         self._end(field, opener, found[1] if found else None, complete=found is not None)
+
+    def _read_quoted(self, field: Field, opener: Match, quotation: Quotation) -> Steps[bool]:
+        """Emit a tool region as content if its quotation closes. Otherwise consume nothing."""
+        cursor, reading = self._cursor, self._reading
+        region: list[str] = []
+        after: list[str] = []
+        closer = Delimiter.of_literals([quotation.closer])
+        cursor.consume(len(opener[0]), region.append)
+        found = yield from cursor.seek([closer, field.closer or closer], region.append)
+        if found and found[0]:
+            cursor.consume(len(found[1][0]), region.append)
+        if quotation.needs_closer:
+            ends = [closer, _LINE_END] if quotation.ends_with_line else [closer]
+            found = yield from cursor.seek(ends, after.append)
+            if not (found[0] == 0 if found else reading.scanner.cut):
+                cursor.push_back("".join(region + after))
+                reading.prose.forget_quotation()
+                return False
+            cursor.push_back("".join(after))
+        self._write(Content, "".join(region), None)
+        if quotation.needs_closer:
+            reading.prose.unread.clear()
+        return True
 
     def _end(
         self, field: Field | None, opener: Match | None, closer: Match | None, *, complete: bool
@@ -83,7 +111,7 @@ class _Turn:
             self._cross(field, closer)
         raw, self._held, self._new_region = "".join(self._held), [], True
         if field and self._holds_calls(field):
-            self._deliver(field, raw, opener, closer, cut=self._reading.cut and not complete)
+            self._deliver(field, raw, opener, closer, cut=self._reading.scanner.cut and not complete)
 
     def _holds_calls(self, field: Field) -> bool:
         return field is self._regions.calls and self._reading.wants_calls
@@ -133,10 +161,14 @@ class _Turn:
         try:
             if cut and (field.closer or field.content not in SELF_DELIMITING):
                 raise ValueError("cut off")
+            inner_opener = field.opener and self._cursor.budget.run(field.opener.pattern.search, body, 0)
+            if inner_opener and field.content not in SELF_DELIMITING:
+                raise ValueError("the closer may be that of a call inside a value")
             calls = read_calls(field, body, captures, reading.expected.tools, self._cursor.budget)
         except (ValueError, TimeoutError):
             if opener:
-                reading.release_newlines()
+                shown = reading.take_newlines() + shown
+                reading.ends_in_call = False
                 reading.events.append(CallBroken(captures.get("name"), "cut" if cut else "malformed", shown))
             else:
                 reading.emit(Content, shown)
@@ -146,3 +178,4 @@ class _Turn:
             return
         for name, arguments in calls:
             reading.events += [CallStart(name), CallEnd(reading.expected.tools.typed(name, arguments))]
+        reading.ends_in_call = True

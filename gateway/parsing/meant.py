@@ -1,0 +1,77 @@
+"""Tells the calls that a model makes from those that it quotes, or only considers while it reasons.
+
+Which it is shows only in what follows. So such a run is first read with no effect, to find its end, and is
+read again if it turns out to be meant.
+"""
+
+import re
+from dataclasses import dataclass
+
+from gateway.events import CallBroken, CallEnd, Content
+from gateway.parsing.calls import read_calls
+from gateway.parsing.format import ToolFormat
+from gateway.parsing.markers import any_of
+from gateway.parsing.prose import Quotation
+from gateway.parsing.reading import Reading
+from gateway.parsing.scanner import Scanner, Steps
+
+_TICKS = re.compile("`*")
+_FENCE_CHARACTERS = re.compile("[`~]*")
+
+
+@dataclass(frozen=True)
+class Preview:
+    text: str  # what was consumed
+    has_calls: bool  # whole or broken; otherwise the marker was only named
+
+
+def preview_calls(reading: Reading, tool_format: ToolFormat, ends: tuple[str, ...]) -> Steps[Preview]:
+    """Consume a run of calls and report none. A broken one does not run past `ends`, which close the
+    quotation or the reasoning around it."""
+    scratch = Reading(reading.expected, has_tool_format=True, scanner=reading.scanner)
+    written = yield from read_calls(scratch, tool_format, ends=ends)
+    kinds = set(map(type, scratch.events))
+    length = len(written.rstrip())
+    if CallBroken in kinds and (end := any_of(*ends).whole.search(written, 1)):
+        length = end.start()
+    if written[length:].strip() and not reading.scanner.allow_rereading():
+        length = len(written)
+    reading.scanner.push_back(written[length:])
+    return Preview(written[:length], has_calls=CallEnd in kinds or CallBroken in kinds)
+
+
+def read_calls_unless_quoted(reading: Reading, tool_format: ToolFormat) -> Steps[None]:
+    """Read on from an opener in the content."""
+    quotation = reading.prose.quotation()
+    if quotation is None:
+        yield from read_calls(reading, tool_format)
+        return
+    preview = yield from preview_calls(reading, tool_format, (quotation.closer,))
+    if not (preview.has_calls and quotation.needs_closer):
+        reading.emit(Content, preview.text, hold_newlines=True)
+    elif (yield from _closes_amid_prose(reading.scanner, quotation)):
+        reading.emit(Content, preview.text)
+        reading.prose.unread.clear()  # backticks and line breaks in a call's values end no quotation
+    else:
+        reading.prose.forget_quotation()
+        reading.scanner.push_back(preview.text)
+        yield from read_calls(reading, tool_format)
+
+
+def _closes_amid_prose(scanner: Scanner, quotation: Quotation) -> Steps[bool]:
+    """Look for the end of a quotation, and consume nothing. Output that is cut might have had one."""
+    seen: list[str] = []
+    if quotation.ends_with_line:
+        closes = False
+        while not closes and (yield from scanner.seek(any_of("`", "\n"), seen.append)) == "`":
+            seen.append((yield from scanner.run(_TICKS)))
+            closes = seen[-1] == quotation.closer
+    else:
+        closes = bool((yield from scanner.seek(any_of(quotation.closer), seen.append)))
+        if closes and quotation.leads and not "".join(seen).strip():
+            seen.append((yield from scanner.run(_FENCE_CHARACTERS)))
+            seen.append((yield from scanner.spaces()))
+            closes = not scanner.drained  # a fence that is the whole answer quotes nothing
+    might_close = scanner.cut and scanner.ran_out
+    scanner.push_back("".join(seen))
+    return closes or might_close

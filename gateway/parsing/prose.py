@@ -1,0 +1,92 @@
+"""Follows the Markdown of a reply's content, to tell whether a call's opener stands inside a quotation."""
+
+import re
+from dataclasses import dataclass
+
+_TOKEN = re.compile(r"\n[ \t]*(?P<block_quote>>)?|(?P<run>`+|~{3,})")
+_LANGUAGE = re.compile(r"[\w+-]*[ \t\r]*(?:\n|\Z)")
+_NO_MORE_TICKS = re.compile(r"[^`\n]*(?:\n|\Z)")
+_LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
+_WORD = re.compile(r"\w")
+_ONLY_A_FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[\w+-]*\s*")
+_SHORTEST_FENCE = 3
+_MAX_UNREAD_PIECES = 256
+
+
+@dataclass(frozen=True)
+class Quotation:
+    closer: str
+    ends_with_line: bool = False  # inline code that is still open there was none
+    needs_closer: bool = True
+    leads: bool = False  # it is a fence, and no prose came before it
+
+
+class Prose:
+    """Text is only collected as it comes, and read when a marker is met: most replies have none."""
+
+    def __init__(self) -> None:
+        self.unread = ["\n"]
+        self.last_character = "\n"
+        self._is_first_reading = True
+        self._fence = ""
+        self._ticks = ""
+        self._in_block_quote = False
+
+    def add(self, text: str) -> None:
+        self.unread.append(text)
+        if len(self.unread) > _MAX_UNREAD_PIECES and text.endswith("\n"):
+            written = "".join(self.unread)
+            self.unread[:] = [written]
+            if not (self._is_first_reading and (written.isspace() or _ONLY_A_FENCE.fullmatch(written))):
+                self._read()
+                self.unread.append("\n")
+
+    def quotation(self) -> Quotation | None:
+        """The quotation that is open at the end of the text so far."""
+        may_lead = self._is_first_reading
+        text = self._read()
+        if self._fence:
+            return Quotation(self._fence, leads=may_lead and bool(_ONLY_A_FENCE.fullmatch(text)))
+        if self._in_block_quote:
+            return Quotation("\n\n", needs_closer=False)
+        return Quotation(self._ticks, ends_with_line=True) if self._ticks else None
+
+    def forget_quotation(self) -> None:
+        """What looked like one has no end, so it hides nothing."""
+        self._fence = self._ticks = ""
+
+    def _read(self) -> str:
+        text = "".join(self.unread)
+        self.unread.clear()
+        self.last_character = text[-1:]
+        self._is_first_reading = False
+        line_start = None
+        for token in _TOKEN.finditer(text):
+            if token["run"]:
+                self._note_run(token, starts_line=token.start() == line_start)
+            else:
+                line_start = token.end()
+                self._ticks = ""
+                self._in_block_quote = bool(token["block_quote"])
+        return text
+
+    def _note_run(self, token: re.Match[str], *, starts_line: bool) -> None:
+        """Take in a run of backticks or tildes. Models also open and close fences in mid-line."""
+        run = token["run"]
+
+        def precedes(pattern: re.Pattern[str]) -> bool:
+            return bool(pattern.match(token.string, token.end()))
+
+        if self._fence:
+            if run.startswith(self._fence) and (precedes(_LINE_END) or (starts_line and not precedes(_WORD))):
+                self._fence = ""
+        elif self._ticks:
+            if run == self._ticks:
+                self._ticks = ""
+        elif run.startswith("~"):
+            if starts_line:
+                self._fence = run
+        elif len(run) >= _SHORTEST_FENCE and precedes(_NO_MORE_TICKS if starts_line else _LANGUAGE):
+            self._fence = run
+        else:
+            self._ticks = run

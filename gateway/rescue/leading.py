@@ -1,0 +1,80 @@
+"""Tells, from the start of an answer, whether all of it might be a call that lacks its own opener."""
+
+import re
+from functools import cache
+
+from gateway.parsing.format import ToolFormat
+from gateway.parsing.markers import spelled
+from gateway.rescue.fitting import ARGUMENT_KEYS, LABEL_KEYS, NAME_KEYS, offered_name
+from gateway.rescue.grammars import known_formats
+from gateway.rescue.json_calls import WRAPPERS, read_json_calls
+from gateway.rescue.slip import UnmendableError
+from gateway.toolset import Toolset
+
+HEAD_LENGTH = 256  # of the start that is looked at
+_LONGEST_TOKEN = 64  # a fault that is nearer to the end of the text may be a word or marker half written
+_FENCE = re.compile(r"(?:`{3,}+|~{3,}+)(?P<language>[\w-]*+)")
+_TWO_WORDS = re.compile(r"\w++[,.!]? ++\w")
+_LANGUAGES = ("json", "jsonc", "xml", "tool_call", "tool_code")
+_BLANKS_AND_QUOTES = re.compile(r"""[\s"']""")
+_NAMED = re.compile(r"\[?\{name:(?P<name>[^,}]*)[,}](?:(?P<key>\w+):)?")
+_ENVELOPE_KEYS = (*NAME_KEYS, *ARGUMENT_KEYS, *LABEL_KEYS)
+_PROSE_AFTER_FENCE = re.compile(r"\n(?:```|~~~)[ \t]*\n\s*[^\W\d_]")
+_AROUND_A_NAME = {"": ("<", "{", "[ARGS]"), "call:": ("{",), "functions.": (":", "<"), "[": ("(",)}
+
+
+def may_be_only_calls(text: str, own: ToolFormat | None, tools: Toolset) -> bool:
+    """Once this is false for the start of an answer, it is false for all of it."""
+    start = text[:HEAD_LENGTH].lstrip()
+    if _TWO_WORDS.match(start):
+        return False
+    if fence := _FENCE.match(start):
+        if fence.end() == len(start):
+            return any(language.startswith(fence["language"]) for language in _LANGUAGES)
+        if fence["language"] not in ("", *_LANGUAGES) or _PROSE_AFTER_FENCE.search(text.lstrip()):
+            return False
+        start = start[fence.end() :]
+    start = _BLANKS_AND_QUOTES.sub("", start)
+    if named := _NAMED.match(start):
+        is_call = offered_name(named["name"], tools) and named["key"] in (None, *_ENVELOPE_KEYS)
+        return bool(is_call) and not _is_followed_by_prose(text, own, tools)
+    return _begins_like_a_call(start, tools)
+
+
+def _begins_like_a_call(start: str, tools: Toolset) -> bool:
+    if not start or any(_may_begin(start, known) for known in _starts().get(start[0], ())):
+        return True
+    for prefix, followers in _AROUND_A_NAME.items():
+        if prefix.startswith(start):
+            return True
+        if start.startswith(prefix):
+            rest = start.removeprefix(prefix)
+            names = [name for name in tools.functions if name[:1] == rest[0] and _may_begin(rest, name)]
+            if any(_may_begin(rest, name + follower) for name in names for follower in followers):
+                return True
+    return False
+
+
+def _may_begin(text: str, start: str) -> bool:
+    return text.startswith(start) or start.startswith(text)
+
+
+@cache
+def _starts() -> dict[str, list[str]]:
+    """How a call can begin, less blanks and quotes, by first character."""
+    starts = {"```", "~~~", "<|DSML|", "<||DSML||", "<｜｜DSML｜｜", *(f"<{tag}>" for tag in WRAPPERS)}
+    starts |= {f"{bracket}{{{key}:" for bracket in ("", "[") for key in _ENVELOPE_KEYS}
+    for known in known_formats():
+        starts |= {spelled(marker).replace(" ", "") for marker in (*known.section.open, *known.call.open)}
+    by_character: dict[str, list[str]] = {}
+    for start in starts:
+        by_character.setdefault(start[0], []).append(start)
+    return by_character
+
+
+def _is_followed_by_prose(text: str, own: ToolFormat | None, tools: Toolset) -> bool:
+    try:
+        read_json_calls(text, own, tools, marked=False)
+    except UnmendableError as error:
+        return error.position is not None and error.position + _LONGEST_TOKEN < len(text)
+    return False
