@@ -13,7 +13,7 @@ _WORDS = {str: "a string", int: "an integer", bool: "true or false", list: "a li
 class Fields:
     def __init__(self, values: Any, path: str = "") -> None:
         if not isinstance(values, dict):
-            problem = "must be an object" if path else "The body must be a JSON object."
+            problem = "must be an object" if path else "The request body must be a JSON object."
             raise bad_request(path or None, problem)
         self.values: Json = values
         self._prefix = f"{path}." if path else ""

@@ -70,6 +70,14 @@ class ItemFold:
         if self._room < 0:
             raise self._too_long()
 
+    def feed_nothing(self) -> list[ItemStep]:
+        """Extend the open call or content by no text. If neither is open, begin content for that."""
+        self._steps = []
+        if self.open is None or self.open.kind is Reasoning:
+            self._begin(Content)
+        self._extend("")
+        return self._steps
+
     def _add_text(self, event: Reasoning | Content) -> None:
         item = self.open
         # A backend that parses may send text before the last of a call's arguments.

@@ -51,6 +51,15 @@ def bearer_key(headers: Mapping[str, str]) -> str:
 
 
 @dataclass(frozen=True)
+class Counting:
+    """A format's route that counts the tokens of a prompt, and generates nothing."""
+
+    paths: tuple[str, ...]
+    decode: Callable[[Any], ChatRequest]
+    reply: Callable[[int], Json]
+
+
+@dataclass(frozen=True)
 class WireFormat:
     name: str  # `api` in logs and metrics
     paths: tuple[str, ...]
@@ -58,6 +67,7 @@ class WireFormat:
     decode: Callable[[Any, int], tuple[ChatRequest, Encoder]]
     key_of: Callable[[Mapping[str, str]], str] = bearer_key
     error_body: Callable[[ApiError], Json] = ApiError.body
+    counting: Counting | None = None
 
 
 def event(payload: bytes) -> bytes:

@@ -1,6 +1,5 @@
 """The Responses route, from a client's bytes to a scripted backend and back."""
 
-import asyncio
 import json
 import re
 from pathlib import Path
@@ -10,7 +9,7 @@ from aiohttp import web
 
 from gateway.loaders.tokenizer import load_tokenizer
 from tests.support.backend import DONE, Output, chunk, open_stream
-from tests.support.gateway import hermes
+from tests.support.gateway import eventually, hermes
 from tests.support.models import write_tokenizer
 from tests.support.responses import both, events_in, final_response, outline, post, respond
 
@@ -211,27 +210,29 @@ async def test_a_backend_that_dies_gives_an_error_and_no_finished_call(serve, ba
     assert "function_call" not in done
 
 
-async def test_keepalives_are_events_that_hold_the_reply_so_far(serve, backend):
-    heard = asyncio.Queue()
+@pytest.mark.parametrize("before", ["", "So." * 500, f"<think>{'Hm.' * 500}</think>"], ids=len)
+async def test_keepalives_are_events_that_repeat_neither_request_nor_reply(serve, backend, before):
+    lines = []
 
     async def slow(request, body):
-        await heard.get()
         response = await open_stream(request)
-        await response.write(chunk({"content": "So." + CALL}))
-        while await heard.get() != [("message", "So.")]:
-            pass
+        await response.write(chunk({"content": before + CALL}))
+        await eventually(lambda: len(lines) > 30)
         await response.write(chunk({}, "stop") + DONE)
         return response
 
     backend.say(slow)
-    gateway, text = await serve(keepalive=0.02), ""
-    body = {"model": "m", "input": "Go.", "tools": [WEATHER], "stream": True}
-    async with asyncio.timeout(10), gateway.http.post("/v1/responses", json=body) as reply:
+    gateway = await serve(keepalive=0.01, reasoning_parser="qwen3")
+    body = {"input": "Go.", "instructions": "Be." * 500, "tools": [WEATHER | {"description": "So." * 500}]}
+    async with gateway.http.post("/v1/responses", json=body | {"stream": True}) as reply:
         async for line in reply.content:
-            text += line.decode()
-            if line.startswith(b'data: {"type":"response.in_progress"'):
-                heard.put_nowait(outline(json.loads(line[6:])["response"]))
-    assert [kind for kind, _ in outline(final_response(events_in(text)))] == ["message", "function_call"]
+            lines.append(line.decode())
+    events = events_in("".join(lines))
+    *said, call = outline(final_response(events))
+    assert ([len(text) for _, text in said], call[0]) == ([1500] * bool(before), "function_call")
+    idle = [event for event in events[2:] if event.get("delta") == "" or "in_progress" in event["type"]]
+    assert len(idle) > 3
+    assert max(len(json.dumps(event)) for event in idle) < 500
 
 
 async def test_a_backends_own_fields_ride_along_but_replace_none(serve, backend):

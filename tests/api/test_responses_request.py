@@ -149,6 +149,46 @@ def test_allowed_tools_narrow_the_offer():
     assert (names(request), request.tool_choice) == (["edit"], "required")
 
 
+def update(**fields):
+    return {"type": "configuration_update", **fields}
+
+
+def test_a_configuration_update_sets_the_effort_and_the_format_anew():
+    first = {"reasoning": {"effort": "low"}, "text": {"format": {"type": "json_object"}}}
+    kept = chat(**first, input=[USER, update(reasoning={"effort": "high"})])
+    assert (kept.reasoning_effort, kept.response_format) == ("high", {"type": "json_object"})
+    plain = chat(**first, input=[USER, update(text={"format": {"type": "text"}})])
+    assert plain.given() == {"messages": [USER], "reasoning_effort": "low"}
+
+
+FAR = {"type": "namespace", "name": "far"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "offered"),
+    [
+        ([{"add": [{"definition": EDIT}]}], ["look", "far__look", "edit"]),
+        ([{"remove": [LOOK, {"type": "web_search"}]}], ["far__look"]),
+        ([{"remove": [FAR]}], ["look"]),
+        ([{"remove": [FAR, LOOK]}, {"add": [{"reference": LOOK | {"namespace": "far"}}]}], ["far__look"]),
+        ([{"replace": [{"definition": EDIT}, {"reference": FAR}]}], ["far__look", "edit"]),
+        ([{"replace": []}, {"add": [{"reference": LOOK}]}], ["look"]),
+    ],
+)
+def test_a_configuration_update_changes_the_offer(changes, offered):
+    items = [USER, *(update(tools=change) for change in changes)]
+    assert names(chat(tools=[LOOK, FAR | {"tools": [LOOK]}], input=items)) == offered
+
+
+def test_the_time_and_a_deadline_are_told_to_the_model():
+    now = {"type": "current_time_reminder", "id": "a", "current_time": "2030-01-01T00:00:00Z"}
+    deadline = {"type": "reasoning_deadline", "id": "b", "deadline": "2030-01-02T00:00:00Z"}
+    assert chat(input=[now, deadline]).messages == [
+        {"role": "developer", "content": "The current time is 2030-01-01T00:00:00Z."},
+        {"role": "developer", "content": "Give your final answer before 2030-01-02T00:00:00Z."},
+    ]
+
+
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
@@ -172,6 +212,8 @@ def test_state_is_refused_with_advice(fields, param):
         ({"input": [USER, 5]}, "input.1"),
         ({"input": [{"content": "Hi."}]}, "input.0.role"),
         ({"input": [{"type": "mesage"}]}, "input.0.type"),
+        ({"input": [{"type": "compaction", "encrypted_content": "gA"}]}, "input.0.type"),
+        ({"input": [USER, update(tools={"add": [{}]})]}, "input.1.tools.add.0.reference.type"),
         (
             {"input": [USER | {"content": [{"type": "input_image", "file_id": "f"}]}]},
             "input.0.content.0.file_id",

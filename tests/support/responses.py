@@ -20,7 +20,8 @@ def events_in(data):
         name, payload = block.split("\n")
         events.append(json.loads(payload.removeprefix("data: ")))
         assert name == f"event: {events[-1]['type']}"
-        _EVENT.validate_python(events[-1])
+        if name != "event: keepalive":  # OpenAI sends it too, but only the Node package lists it
+            _EVENT.validate_python(events[-1])
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert [event["type"] for event in events[:2]] == ["response.created", "response.in_progress"]
     assert len({event["response"]["id"] for event in events if "response" in event}) == 1

@@ -4,6 +4,7 @@ from typing import Any
 
 from gateway.api.chat.legacy import LegacyFunctions, modernized
 from gateway.api.chat.stream import ChatStream
+from gateway.api.chat.tools import CustomCalls, with_plain_tools
 from gateway.api.chat.whole import ChatWhole
 from gateway.api.wire import Encoder, WireFormat
 from gateway.errors import bad_request
@@ -11,7 +12,8 @@ from gateway.request import ChatRequest
 
 
 def decode(body: Any, max_held: int = 0) -> tuple[ChatRequest, Encoder]:
-    """A chat stream holds nothing, so `max_held` does not apply."""
+    """Read a chat request. The guard bounds all that its encoder holds, so `max_held` does not apply."""
+    body, custom_names = with_plain_tools(body)
     request = ChatRequest.read(body)
     if not request.messages:
         raise bad_request("messages", "must be a list of at least one message")
@@ -20,6 +22,8 @@ def decode(body: Any, max_held: int = 0) -> tuple[ChatRequest, Encoder]:
         request = ChatRequest.read(modernized(body))
     include_usage = bool(request.stream_options and request.stream_options.get("include_usage"))
     encoder: Encoder = ChatStream(include_usage=include_usage) if request.stream else ChatWhole()
+    if custom_names:
+        encoder = CustomCalls(encoder, custom_names)
     return request, LegacyFunctions(encoder) if legacy else encoder
 
 

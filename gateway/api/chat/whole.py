@@ -42,7 +42,7 @@ class ChatWhole:
             elif type(event) is Finish:
                 choice.finish_reason = event.reason
                 self._finishes[index] = event
-            elif type(event) is Call:
+            elif isinstance(event, Call):
                 choice.calls.append(event.as_json())
             elif type(event) is Extra:
                 levels = {"reply": self._reply, "choice": choice.fields, "message": choice.message_fields}

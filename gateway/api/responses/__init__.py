@@ -6,7 +6,7 @@ from typing import Any
 from gateway.api.responses.request import translate
 from gateway.api.responses.stream import ResponseStream
 from gateway.api.responses.whole import ResponseWhole
-from gateway.api.wire import Encoder, WireFormat
+from gateway.api.wire import Counting, Encoder, WireFormat
 from gateway.request import ChatRequest
 
 
@@ -15,4 +15,9 @@ def decode(body: Any, max_held: int = sys.maxsize) -> tuple[ChatRequest, Encoder
     return request, (ResponseStream if request.stream else ResponseWhole)(form, max_held)
 
 
-FORMAT = WireFormat("responses", ("/v1/responses", "/responses"), decode)
+_COUNTING = Counting(
+    paths=("/v1/responses/input_tokens", "/responses/input_tokens"),
+    decode=lambda body: translate(body)[0],
+    reply=lambda tokens: {"object": "response.input_tokens", "input_tokens": tokens},
+)
+FORMAT = WireFormat("responses", ("/v1/responses", "/responses"), decode, counting=_COUNTING)

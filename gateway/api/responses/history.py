@@ -1,13 +1,13 @@
 """Input items become chat messages. The items of one reply become one assistant message again."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import Any
 
 from gateway import jsontext
 from gateway.api.fields import Fields
 from gateway.api.responses.reasoning import unpacked
 from gateway.api.responses.tools import Toolbox, flat_name
+from gateway.api.translation import NO_FILES, PastReply, as_messages, text_or_parts
 from gateway.jsontext import Json
 
 SEND_THE_HISTORY = "turngate stores nothing. Send the whole history in `input`, with `store: false`."
@@ -19,29 +19,20 @@ _CALLS = (
 )
 _RESULTS = tuple(f"{call}_output" for call in _CALLS)
 _TEXT_FIELDS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
-
-
-@dataclass(slots=True)
-class _Reply:
-    reasoning: list[str] = field(default_factory=list)
-    content: list[str] = field(default_factory=list)
-    calls: list[Json] = field(default_factory=list)
-    ends_in_content: bool = False
-
-    def message(self) -> Json:
-        message: Json = {"role": "assistant", "content": "".join(self.content)}
-        if self.reasoning:
-            message["reasoning"] = "".join(self.reasoning)
-        if self.calls:
-            message["tool_calls"] = self.calls
-        return message
+# Items that only tell the model something: the field, and the sentence for it.
+_REMINDERS = {
+    "current_time_reminder": ("current_time", "The current time is {}."),
+    "reasoning_deadline": ("deadline", "Give your final answer before {}."),
+}
 
 
 class History:
     def __init__(self, toolbox: Toolbox, repairs: Counter[str]) -> None:
+        self.updates: list[Fields] = []  # the `configuration_update` items
         self._toolbox = toolbox
         self._repairs = repairs
-        self._turns: list[Json | _Reply] = []
+        self._turns: list[Json | PastReply] = []
+        self._ends_in_content = False
 
     def read(self, body: Fields) -> list[Json]:
         if instructions := body.optional("instructions", str):
@@ -56,7 +47,7 @@ class History:
             raise body.error("input", "must be a string or a list of items")
         if not self._turns:
             raise body.error("input", "must be a string or a list with at least one message")
-        return [turn.message() if isinstance(turn, _Reply) else turn for turn in self._turns]
+        return as_messages(self._turns)
 
     def _add(self, item: Fields) -> None:
         kind = item.optional("type", str) or ("item_reference" if set(item.values) == {"id"} else "message")
@@ -66,10 +57,14 @@ class History:
             self._add_reasoning(item)
         elif kind == "additional_tools":
             self._toolbox.add_listed(item)
+        elif kind == "configuration_update":
+            self._toolbox.update(item.inner("tools"))
+            self.updates.append(item)
+        elif kind in _REMINDERS:
+            name, sentence = _REMINDERS[kind]
+            self._turns.append({"role": "developer", "content": sentence.format(item.required(name, str))})
         elif kind == "tool_search_output":
-            found = self._toolbox.add_found(item)
-            if item.values.get("execution") != "server":
-                self._add_result(item, jsontext.dumps_arguments({"tools": found}))
+            self._add_found_tools(item)
         elif kind in _CALLS and item.values.get("execution") != "server":
             self._reply().calls.append(_call(kind, item))
         elif kind in _RESULTS:
@@ -85,15 +80,18 @@ class History:
             self._repairs["reasoning_not_sent"] += 1
         elif kind.endswith(("_call", "_call_output")) or kind.startswith("mcp_"):
             self._repairs["hosted_item"] += 1
+        elif kind in ("compaction", "compaction_trigger"):
+            problem = "turngate neither makes nor reads a compaction. Send a summary as a message."
+            raise item.error("type", problem, "unsupported")
         else:
             raise item.error("type", f"items of type {kind!r} are not supported", "unsupported")
 
-    def _reply(self, *, for_content: bool = False) -> _Reply:
+    def _reply(self, *, for_content: bool = False) -> PastReply:
         """The reply that the next item belongs to. No reply has two messages in a row."""
         last = self._turns[-1] if self._turns else None
-        if not isinstance(last, _Reply) or (for_content and last.ends_in_content):
-            self._turns.append(last := _Reply())
-        last.ends_in_content = for_content
+        if not isinstance(last, PastReply) or (for_content and self._ends_in_content):
+            self._turns.append(last := PastReply())
+        self._ends_in_content = for_content
         return last
 
     def _add_message(self, item: Fields) -> None:
@@ -118,6 +116,11 @@ class History:
             self._reply().reasoning.append(text)
         else:
             self._repairs["reasoning_not_sent"] += 1
+
+    def _add_found_tools(self, item: Fields) -> None:
+        found = self._toolbox.add_found(item)
+        if item.values.get("execution") != "server":
+            self._add_result(item, jsontext.dumps_arguments({"tools": found}))
 
     def _add_result(self, item: Fields, content: str | list[Json]) -> None:
         # The output of a local shell has the call's id in `id`.
@@ -160,10 +163,7 @@ def _content(item: Fields, name: str) -> str | list[Json]:
         return content or ""
     if not isinstance(content, list):
         raise item.error(name, "must be a string or a list of parts")
-    parts = [_part(part) for part in item.each(name)]
-    if all(part["type"] == "text" for part in parts):
-        return "\n".join(part["text"] for part in parts)
-    return parts
+    return text_or_parts([_part(part) for part in item.each(name)])
 
 
 def _part(part: Fields) -> Json:
@@ -171,7 +171,7 @@ def _part(part: Fields) -> Json:
     if kind in _TEXT_FIELDS:
         return {"type": "text", "text": part.required(_TEXT_FIELDS[kind], str)}
     for name in part.picked("file_id", "file_url"):
-        raise part.error(name, "turngate stores and fetches no files. Send the data itself.", "unsupported")
+        raise part.error(name, NO_FILES, "unsupported")
     if kind == "input_image":
         detail = part.picked("detail") if part.values.get("detail") in ("low", "high") else {}
         return {"type": "image_url", "image_url": {"url": part.required("image_url", str), **detail}}

@@ -7,6 +7,7 @@ from typing import Any
 from gateway.api.fields import Fields
 from gateway.api.responses.history import SEND_THE_HISTORY, History
 from gateway.api.responses.tools import Tool, Toolbox
+from gateway.api.translation import refuse_chat_fields
 from gateway.jsontext import Json
 from gateway.request import ChatRequest
 
@@ -19,7 +20,6 @@ _NOT_FOR_BACKEND = (
     *("access_programs", "background_options", "storage_routing", "moderation", "image", "top_logprobs"),
 )
 _KEPT_BACK = frozenset({*_STATEFUL, *_TRANSLATED, *_NOT_FOR_BACKEND})
-_CHAT_ONLY = {"messages": "input", "functions": "tools", "function_call": "tool_choice"}
 _ECHOED = ("instructions", "max_output_tokens", "metadata", "temperature", "top_p", "text", "reasoning")
 _OWN_NAMES = {
     "messages": "input",
@@ -49,8 +49,13 @@ def translate(given: Any) -> tuple[ChatRequest, ReplyForm]:
     include = body.optional("include", list) or []
 
     chat = {name: value for name, value in given.items() if name not in _KEPT_BACK and value is not None}
-    chat["messages"] = History(toolbox, repairs).read(body)
+    history = History(toolbox, repairs)
+    chat["messages"] = history.read(body)
     chat |= toolbox.chat_fields(body) | _sampling(body, include)
+    for holder in (body, *history.updates):
+        chat |= _settings(holder)
+    if not chat.get("response_format"):
+        chat.pop("response_format", None)
     request = ChatRequest.read(chat)
     request.edge_repairs.update(repairs)
     request.edge_names.update({name: own for name, own in _OWN_NAMES.items() if name not in given})
@@ -69,10 +74,9 @@ def _refuse_what_cannot_be_served(body: Fields) -> None:
     for name in _STATEFUL:
         if body.values.get(name):
             raise body.error(name, f"is not supported: {SEND_THE_HISTORY}", "unsupported")
-    for name in body.picked(*_CHAT_ONLY):
-        raise body.error(name, f"belongs to Chat Completions; use `{_CHAT_ONLY[name]}`")
-    if body.optional("n", int) not in (None, 1):
-        raise body.error("n", "a response has room for one choice", "unsupported")
+    if body.picked("messages"):
+        raise body.error("messages", "belongs to Chat Completions; use `input`")
+    refuse_chat_fields(body)
 
 
 def _sampling(body: Fields, include: list[Any]) -> Json:
@@ -81,12 +85,18 @@ def _sampling(body: Fields, include: list[Any]) -> Json:
         if limit < 1:
             raise body.error("max_output_tokens", "must be at least 1")
         fields["max_tokens"] = limit
-    if effort := body.inner("reasoning").optional("effort", str):
-        fields["reasoning_effort"] = effort
-    if answer_format := _answer_format(body.inner("text").inner("format")):
-        fields["response_format"] = answer_format
     if (top := body.optional("top_logprobs", int)) or "message.output_text.logprobs" in include:
         fields |= {"logprobs": True, "top_logprobs": top or 0}
+    return fields
+
+
+def _settings(holder: Fields) -> Json:
+    """Read what a request sets, and a `configuration_update` may set anew."""
+    fields: Json = {}
+    if effort := holder.inner("reasoning").optional("effort", str):
+        fields["reasoning_effort"] = effort
+    if (answer_format := holder.inner("text").inner("format")).values:
+        fields["response_format"] = _answer_format(answer_format)
     return fields
 
 

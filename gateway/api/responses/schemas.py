@@ -1,5 +1,6 @@
 """The arguments of the tools that come without a schema. The model and policy see each as a function."""
 
+from gateway.api.custom_tools import CUSTOM_PARAMETERS
 from gateway.jsontext import Json
 
 _TEXT = {"type": "string"}
@@ -17,7 +18,7 @@ def _object(*required: str, **properties: Json) -> Json:
 
 
 PARAMETERS = {
-    "custom": _object("input", input=_TEXT),
+    "custom": CUSTOM_PARAMETERS,
     "local_shell": _object(
         "command",
         command=_TEXTS,

@@ -68,19 +68,28 @@ class ResponseStream(ResponseWhole):
         return self._take()
 
     def keepalive(self) -> bytes:
-        """Send the state so far, as which Node takes this event. Codex's idle timer ignores comments."""
-        if not self._announce():
-            items = [item for item in self._fold.items if not (item is self._fold.open and self._waits(item))]
-            self._emit("response.in_progress", response=self._response("in_progress", items))
+        """Send a small event that changes nothing. Codex's idle timer ignores comments."""
+        item = self._fold.open
+        if self._sequence < 0:
+            self._announce()
+        elif item and not self._waits(item):
+            self._emit_text("delta", delta="")
+        elif self._fold.items:
+            self._emit("keepalive")  # Node takes `in_progress` for the whole state so far
+        else:
+            brief: Json = self._response("in_progress", []) | {
+                "tools": [],
+                "instructions": None,
+                "text": None,
+            }
+            self._emit("response.in_progress", response=brief)
         return self._take()
 
-    def _announce(self) -> bool:
-        if self._sequence >= 0:
-            return False
-        response = self._response("in_progress", [])
-        self._emit("response.created", response=response)
-        self._emit("response.in_progress", response=response)
-        return True
+    def _announce(self) -> None:
+        if self._sequence < 0:
+            response = self._response("in_progress", [])
+            self._emit("response.created", response=response)
+            self._emit("response.in_progress", response=response)
 
     def _waits(self, item: Item) -> bool:
         """Say whether this is a call whose type shows only once its arguments are whole."""

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from gateway import jsontext
+from gateway.api.custom_tools import custom_input, grammar_note
 from gateway.api.fields import Fields
 from gateway.api.responses.schemas import DESCRIPTIONS, PARAMETERS, SEARCH_PARAMETERS, fits
+from gateway.api.translation import described
 from gateway.errors import bad_request
 from gateway.jsontext import Json
 
@@ -32,12 +35,12 @@ class Tool:
     def call(self, arguments: str) -> Json:
         """Build a call's item. Arguments that do not fit stay a function call: a guess would evade policy."""
         address = {"name": self.name, "namespace": self.namespace} if self.namespace else {"name": self.name}
-        values = None if self.kind == "function" else jsontext.loads_object(arguments)
+        if self.kind == "custom" and (text := custom_input(arguments)) is not None:
+            return {"type": "custom_tool_call", **address, "input": text}
+        values = None if self.kind in _NAMED_KINDS else jsontext.loads_object(arguments)
         if values is None or not fits(self.kind, values):
             return {"type": "function_call", **address, "arguments": arguments}
         match self.kind:
-            case "custom":
-                return {"type": "custom_tool_call", **address, "input": values["input"]}
             case "local_shell":
                 action = values | {"type": "exec", "env": values.get("env") or {}}
                 return {"type": "local_shell_call", "action": action}
@@ -56,6 +59,9 @@ class Toolbox:
         self.tools: dict[str, Tool] = {}
         self._functions: dict[str, Json] = {}
         self._repairs = repairs
+        # When a tool, a namespace or everything was last put on or off offer. The latest of the three holds.
+        self._switches: dict[tuple[str | None, ...], tuple[int, bool]] = {}
+        self._clock = count(1)
 
     def add_listed(self, holder: Fields) -> list[Json]:
         """Offer `holder`'s `tools`. Returns those that were not left out, as the client wrote them."""
@@ -69,10 +75,22 @@ class Toolbox:
             self._offer(holder, "tools", tool, found._functions[name])
         return list(found.tools)
 
+    def update(self, changes: Fields) -> None:
+        """Apply the `tools` of a `configuration_update`."""
+        if changes.picked("replace"):
+            self._switch((), is_offered=False)
+        for reference in changes.each("remove"):
+            self._switch(self._referred_to(reference), is_offered=False)
+        for entry in (*changes.each("replace"), *changes.each("add")):
+            if entry.picked("definition"):
+                self._add(entry.inner("definition"))
+            else:
+                self._switch(self._referred_to(entry.inner("reference")), is_offered=True)
+
     def chat_fields(self, body: Fields) -> Json:
         """`tools` and `tool_choice`."""
         choice: Any = body.values.get("tool_choice")
-        functions = self._functions
+        functions = {name: function for name, function in self._functions.items() if self._is_offered(name)}
         if isinstance(choice, dict):
             given = body.inner("tool_choice")
             if choice.get("type") == "allowed_tools":
@@ -121,12 +139,9 @@ class Toolbox:
         if not name or not isinstance(name, str):
             self._repairs["tool_dropped"] += 1
             return False
-        function: Json = {"name": flat_name(namespace, name)}
-        texts = [preface, given.optional("description", str) or DESCRIPTIONS.get(kind)]
-        if kind == "custom" and (grammar := given.inner("format").optional("definition", str)):
-            texts.append(f"`input` must follow this grammar:\n{grammar}")
-        if any(texts):
-            function["description"] = "\n\n".join(filter(None, texts))
+        grammar = given.inner("format").optional("definition", str) if kind == "custom" else None
+        description = given.optional("description", str) or DESCRIPTIONS.get(kind)
+        function = described(flat_name(namespace, name), preface, description, grammar_note(grammar))
         if kind in PARAMETERS:
             function["parameters"] = PARAMETERS[kind]
         else:
@@ -151,6 +166,20 @@ class Toolbox:
         if self.tools.setdefault(name, tool) != tool:
             raise given.error(field, f"the model would know two different tools as {name!r}")
         self._functions[name] = function
+        self._switch(("tool", name), is_offered=True)
+
+    def _switch(self, what: tuple[str | None, ...], *, is_offered: bool) -> None:
+        self._switches[what] = (next(self._clock), is_offered)
+
+    def _is_offered(self, name: str) -> bool:
+        covering = [("tool", name), ("namespace", self.tools[name].namespace), ()]
+        _, is_offered = max(self._switches[what] for what in covering if what in self._switches)
+        return is_offered
+
+    def _referred_to(self, reference: Fields) -> tuple[str | None, ...]:
+        if reference.required("type", str) == "namespace":
+            return ("namespace", reference.required("name", str))
+        return ("tool", self._chosen(reference))
 
     def _chosen(self, given: Fields) -> str | None:
         kind = given.required("type", str)

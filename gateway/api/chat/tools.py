@@ -1,0 +1,134 @@
+"""Chat's custom tools and `allowed_tools`. They become plain functions, so that any backend takes them."""
+
+from typing import Any
+
+from gateway.api.custom_tools import CUSTOM_PARAMETERS, custom_input, grammar_note
+from gateway.api.fields import Fields
+from gateway.api.translation import described
+from gateway.api.wire import Encoder
+from gateway.events import Call, CallArguments, CallStart, Finish, Released
+from gateway.jsontext import Json
+
+
+def with_plain_tools(body: Any) -> tuple[Json, set[str]]:
+    """Give the body with only functions in its tools, choice and past calls; and the custom tools' names."""
+    fields = Fields(body)
+    changes: Json = {}
+    custom_names: set[str] = set()
+    if _has_custom(body.get("tools")):
+        changes["tools"], custom_names = _functions(fields)
+    if isinstance(body.get("tool_choice"), dict):
+        changes |= _choice(fields.inner("tool_choice"), changes.get("tools", body.get("tools")), custom_names)
+    if positions := _turns_with_custom_calls(body.get("messages")):
+        changes["messages"] = messages = list(body["messages"])
+        for position in positions:
+            calls = Fields(messages[position], f"messages.{position}").each("tool_calls")
+            messages[position] = messages[position] | {"tool_calls": [_past_call(call) for call in calls]}
+    return body | changes if changes else body, custom_names
+
+
+def _is_custom(value: Any) -> bool:
+    return type(value) is dict and value.get("type") == "custom"
+
+
+def _has_custom(values: Any) -> bool:
+    return type(values) is list and any(map(_is_custom, values))
+
+
+def _turns_with_custom_calls(messages: Any) -> list[int]:
+    if not isinstance(messages, list):
+        return []
+    return [
+        position
+        for position, message in enumerate(messages)
+        if type(message) is dict and "tool_calls" in message and _has_custom(message["tool_calls"])
+    ]
+
+
+def _name_of(tool: Any) -> str | None:
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    name = function.get("name") if isinstance(function, dict) else None
+    return name if isinstance(name, str) else None
+
+
+def _functions(body: Fields) -> tuple[list[Any], set[str]]:
+    tools = list(body.values["tools"])
+    function_names = {_name_of(tool) for tool in tools if not _is_custom(tool)}
+    custom_names = set()
+    for position, tool in enumerate(tools):
+        if not _is_custom(tool):
+            continue
+        custom = Fields(tool, f"tools.{position}").inner("custom")
+        name = custom.required("name", str)
+        if name in function_names:
+            raise custom.error("name", f"the model would know two different tools as {name!r}")
+        grammar = custom.inner("format").inner("grammar").optional("definition", str)
+        function = described(name, custom.optional("description", str), grammar_note(grammar))
+        tools[position] = {"type": "function", "function": function | {"parameters": CUSTOM_PARAMETERS}}
+        custom_names.add(name)
+    return tools, custom_names
+
+
+def _choice(choice: Fields, tools: Any, custom_names: set[str]) -> Json:
+    if _is_custom(choice.values):
+        name = choice.inner("custom").required("name", str)
+        if name not in custom_names:
+            raise choice.error("custom.name", "names a custom tool that is not in `tools`")
+        return {"tool_choice": {"type": "function", "function": {"name": name}}}
+    if choice.values.get("type") != "allowed_tools":
+        return {}
+    allowed = choice.inner("allowed_tools")
+    allowed.required("tools", list)
+    mode = allowed.optional("mode", str) or "auto"
+    if mode not in ("auto", "required"):
+        raise allowed.error("mode", 'must be "auto" or "required"')
+    names = {tool.inner(tool.required("type", str)).required("name", str) for tool in allowed.each("tools")}
+    listed = tools if isinstance(tools, list) else []
+    return {"tools": [tool for tool in listed if _name_of(tool) in names], "tool_choice": mode}
+
+
+def _past_call(call: Fields) -> Json:
+    if not _is_custom(call.values):
+        return call.values
+    custom = call.inner("custom")
+    function = {"name": custom.required("name", str), "arguments": {"input": custom.required("input", str)}}
+    return call.picked("id") | {"type": "function", "function": function}
+
+
+class _CustomCall(Call):
+    """A call whose `arguments` are a custom tool's free text."""
+
+    def as_json(self) -> Json:
+        custom = {"name": self.name, "input": self.arguments}
+        return self.extra | {"id": self.id, "type": "custom", "custom": custom}
+
+
+class CustomCalls:
+    """Makes a chat encoder write the calls of custom tools in their own shape, once they are whole."""
+
+    def __init__(self, inner: Encoder, names: set[str]) -> None:
+        self._inner = inner
+        self._names = names
+        self._unfinished: dict[int, tuple[CallStart, list[str]]] = {}  # by choice, under --stream-arguments
+        self.open = inner.open
+        self.close = inner.close
+        self.fail = inner.fail
+        self.keepalive = inner.keepalive
+
+    def write(self, index: int, events: list[Released]) -> bytes:
+        out: list[Released] = []
+        for event in events:
+            if isinstance(event, CallStart | Finish) and index in self._unfinished:
+                start, pieces = self._unfinished.pop(index)
+                out.append(self._in_its_kind(Call(start.id or "", start.name, "".join(pieces))))
+            if isinstance(event, CallStart) and event.name in self._names:
+                self._unfinished[index] = (event, [])
+            elif isinstance(event, CallArguments) and index in self._unfinished:
+                self._unfinished[index][1].append(event.text)
+            else:
+                out.append(self._in_its_kind(event) if isinstance(event, Call) else event)
+        return self._inner.write(index, out)
+
+    def _in_its_kind(self, call: Call) -> Call:
+        text = custom_input(call.arguments) if call.name in self._names else None
+        return call if text is None else _CustomCall(call.id, call.name, text, call.extra)

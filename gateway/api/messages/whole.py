@@ -1,0 +1,84 @@
+"""A whole message: the items of a reply, as content blocks."""
+
+import random
+
+from gateway import jsontext
+from gateway.api.items import Item, ItemFold
+from gateway.api.messages.errors import error_body
+from gateway.api.messages.request import MessageForm
+from gateway.api.notice import notice
+from gateway.api.wire import ReplyHead
+from gateway.errors import ApiError
+from gateway.events import Content, Released
+from gateway.jsontext import Json
+from gateway.usage import Usage
+
+SIGNATURE = "dHVybmdhdGU="  # proves nothing, but some clients do not send back thinking that has none
+
+_CUT_SHORT = {"length": "max_tokens", "abort": "max_tokens", "content_filter": "refusal"}
+_MATCHED_STOP_FIELDS = ("stop_reason", "matched_stop", "stopping_word")  # vLLM, SGLang, llama-server
+
+
+class MessageWhole:
+    def __init__(self, form: MessageForm, max_held: int) -> None:
+        self._form = form
+        self._fold = ItemFold(max_held)
+        self._head: Json = {"id": _new_id("msg"), "type": "message", "role": "assistant", "model": form.model}
+
+    def open(self, head: ReplyHead) -> None:
+        self._head["model"] = head.model
+
+    def write(self, index: int, events: list[Released]) -> bytes:
+        self._fold.feed(events)
+        return b""
+
+    def close(self, usage: Usage | None) -> bytes:
+        content = [self._block(item, item.text.getvalue()) for item in self._fold.items]
+        return jsontext.dumps(self._head | {"content": content} | self._stop() | self._account(usage))
+
+    def fail(self, error: ApiError) -> bytes:
+        return jsontext.dumps(error_body(error))
+
+    def keepalive(self) -> bytes:
+        return b""
+
+    def _block(self, item: Item, text: str) -> Json:
+        if call := item.call:
+            # Backends and models may count ids from 0 in each turn. Clients lose a call whose id they know.
+            call_id = _new_id("toolu") if call.id in self._form.earlier_call_ids else call.id
+            return {
+                "type": "tool_use",
+                "id": call_id,
+                "name": call.name,
+                "input": jsontext.loads(text or "{}"),
+            }
+        if item.kind is Content:
+            return {"type": "text", "text": text}
+        return {"type": "thinking", "thinking": text, "signature": SIGNATURE if text else ""}
+
+    def _stop(self) -> Json:
+        fold = self._fold
+        if fold.finish.reason in _CUT_SHORT:
+            return {"stop_reason": _CUT_SHORT[fold.finish.reason], "stop_sequence": None}
+        if any(item.call for item in fold.items):
+            return {"stop_reason": "tool_use", "stop_sequence": None}
+        for name in _MATCHED_STOP_FIELDS:
+            if fold.extras.get(name) in self._form.stop_sequences:
+                return {"stop_reason": "stop_sequence", "stop_sequence": fold.extras[name]}
+        return {"stop_reason": "end_turn", "stop_sequence": None}
+
+    def _account(self, usage: Usage | None) -> Json:
+        """Give the usage and what was changed. Clients add cached tokens to `input_tokens` themselves."""
+        usage = usage or Usage({})
+        cached = min(usage.cached, usage.prompt)
+        counts = {
+            "input_tokens": usage.prompt - cached,
+            "cache_read_input_tokens": cached,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": usage.completion,
+        }
+        return {"usage": counts} | notice({0: self._fold.finish}, numbered=False)
+
+
+def _new_id(prefix: str) -> str:
+    return f"{prefix}_{random.getrandbits(96):024x}"

@@ -1,0 +1,52 @@
+"""What the formats share in turning their requests into chat requests."""
+
+from dataclasses import dataclass, field
+
+from gateway.api.fields import Fields
+from gateway.jsontext import Json
+
+NO_FILES = "turngate stores and fetches no files. Send the data itself."
+
+_LEGACY_FIELDS = {"functions": "tools", "function_call": "tool_choice"}
+
+
+@dataclass(slots=True)
+class PastReply:
+    """Gathers the items of an earlier reply, which become one assistant message again."""
+
+    reasoning: list[str] = field(default_factory=list)
+    content: list[str] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
+
+    def message(self) -> Json:
+        message: Json = {"role": "assistant", "content": "".join(self.content)}
+        if self.reasoning:
+            message["reasoning"] = "".join(self.reasoning)
+        if self.calls:
+            message["tool_calls"] = self.calls
+        return message
+
+
+def as_messages(turns: list[Json | PastReply]) -> list[Json]:
+    return [turn.message() if isinstance(turn, PastReply) else turn for turn in turns]
+
+
+def refuse_chat_fields(body: Fields) -> None:
+    """Refuse the fields that would go on to the backend, and whose reply only chat could carry."""
+    for name in body.picked(*_LEGACY_FIELDS):
+        raise body.error(name, f"belongs to Chat Completions; use `{_LEGACY_FIELDS[name]}`")
+    if body.optional("n", int) not in (None, 1):
+        raise body.error("n", "a reply on this route has room for one choice", "unsupported")
+
+
+def described(name: str, *paragraphs: str | None) -> Json:
+    """Begin a chat function with its name, and a description if any paragraph is given."""
+    description = "\n\n".join(filter(None, paragraphs))
+    return {"name": name, "description": description} if description else {"name": name}
+
+
+def text_or_parts(parts: list[Json]) -> str | list[Json]:
+    """Give the content of a chat message: one string, unless there are media."""
+    if all(part["type"] == "text" for part in parts):
+        return "\n".join(part["text"] for part in parts)
+    return parts
