@@ -8,6 +8,7 @@ import click
 _COMMANDS = {
     "serve": "Run the gateway.",
     "demo": "Show one real guarded tool call, on a small model on this machine.",
+    "connect": "Print what a coding agent needs to use a running turngate.",
     "check": "Validate the settings, and say which parsers fit the chat template.",
     "formats": "List the parser names.",
     "parse": "Parse recorded model outputs in a batch.",
