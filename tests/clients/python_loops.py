@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+import anthropic
 import openai
 from pydantic import BaseModel
 
@@ -160,3 +161,54 @@ async def langchain(run):
                 return message.text
             messages += [message, *map(weather.invoke, message.tool_calls)]
     raise AssertionError("The loop did not end.")
+
+
+def _anthropic(run):
+    return anthropic.AsyncAnthropic(base_url=run.url.removesuffix("/v1"), max_retries=0)
+
+
+def _answer(message):
+    return "".join(block.text for block in message.content if block.type == "text")
+
+
+async def anthropic_messages(run):
+    """`.create()` and `.stream()`."""
+    tools = [{"name": "get_weather", "input_schema": Weather.model_json_schema()}]
+    messages = [{"role": "user", "content": QUESTION}]
+    async with _anthropic(run) as client:
+        for _ in range(MAX_TURNS):
+            fields = {"model": "m", "max_tokens": 500, "messages": messages, "tools": tools}
+            if run.stream:
+                async with client.messages.stream(**fields) as stream:
+                    message = await stream.get_final_message()
+            else:
+                message = await client.messages.create(**fields)
+            calls = [block for block in message.content if block.type == "tool_use"]
+            if not calls:
+                return _answer(message)
+            results = [
+                {"type": "tool_result", "tool_use_id": call.id, "content": run.tool()(**call.input)}
+                for call in calls
+            ]
+            messages += [message.to_param(), {"role": "user", "content": results}]
+    raise AssertionError("The loop did not end.")
+
+
+async def anthropic_runner(run):
+    """It asks for a thread first, and sends whole histories once that is refused."""
+
+    @anthropic.beta_async_tool
+    async def get_weather(city: str) -> str:
+        """Weather for a city."""
+        return run.tool()(city)
+
+    async with _anthropic(run) as client:
+        runner = client.beta.messages.tool_runner(
+            model="m",
+            max_tokens=500,
+            messages=[{"role": "user", "content": QUESTION}],
+            tools=[get_weather],
+            stream=run.stream,
+            max_iterations=MAX_TURNS,
+        )
+        return _answer(await runner.until_done())

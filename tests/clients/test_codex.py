@@ -1,72 +1,27 @@
-"""Codex CLI, set up as the manual says. It is too large to install for every run."""
+"""What is particular to Codex CLI: its kinds of tool, and its idle timer."""
 
 import asyncio
-import os
-import re
-import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.support.backend import DONE, chunk, open_stream
 from tests.support.gateway import hermes
 
-pytestmark = [pytest.mark.clients, pytest.mark.skipif(not shutil.which("codex"), reason="needs Codex CLI")]
+pytestmark = pytest.mark.clients
 
-PAGE = (Path(__file__).parents[2] / "docs" / "clients.md").read_text(encoding="utf-8")
 IDLE_LIMIT_S = 2
 PATCH = "*** Begin Patch\n*** Add File: new.txt\n+Grüezi\n*** End Patch\n"
 CATALOGUE_MODEL = "gpt-5.5"  # for this name Codex offers `apply_patch` and `tool_search`
-# The provider's table is the last of the manual's settings, so the first lines here continue it.
-OFFLINE = f"""\
-stream_idle_timeout_ms = {IDLE_LIMIT_S * 1000}
-stream_max_retries = 0
-request_max_retries = 0
-[analytics]
-enabled = false
-[feedback]
-enabled = false
-[otel]
-metrics_exporter = "none"
-[features]
-apps = false
-plugins = false
-remote_plugin = false
-daemon_auto_start = false
-daemon_updates = false
-unbounded_connection_retries = false
-"""
+IMPATIENT = (
+    f"stream_idle_timeout_ms = {IDLE_LIMIT_S * 1000}\nstream_max_retries = 0\nrequest_max_retries = 0\n"
+)
 
 
 @pytest.fixture
-def work(tmp_path):
-    (tmp_path / "work").mkdir()
-    return tmp_path / "work"
-
-
-@pytest.fixture
-def codex(serve, backend, tmp_path, work):
+def codex(serve, backend, agents):
     async def run(model=CATALOGUE_MODEL, **settings):
         backend.models = [model]
-        gateway = await serve(**{"keepalive": IDLE_LIMIT_S / 8} | settings)
-        config = re.search("```toml\n(.*?)```", PAGE, re.DOTALL)[1]
-        config = config.replace("http://127.0.0.1:8090", gateway.url).replace("my-model", model)
-        home = tmp_path / "home"
-        home.mkdir()
-        (home / "config.toml").write_text(f"check_for_update_on_startup = false\n{config}{OFFLINE}")
-        process = await asyncio.create_subprocess_exec(
-            *("codex", "exec", "--skip-git-repo-check", "--sandbox", "workspace-write", "Tidy up."),
-            cwd=work,
-            env={"PATH": os.environ["PATH"], "HOME": str(home), "CODEX_HOME": str(home)},
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-        )
-        try:
-            output, _ = await asyncio.wait_for(process.communicate(), 60)
-        finally:
-            if process.returncode is None:
-                process.terminate()
-        return process.returncode, output.decode().strip()
+        return await agents.codex(await serve(**{"keepalive": IDLE_LIMIT_S / 8} | settings), IMPATIENT)
 
     return run
 
@@ -95,6 +50,15 @@ async def test_a_held_edit_is_made_and_a_denied_command_is_not_run(codex, backen
     assert (turn["reasoning"], turn["content"]) == ("An edit.", "Adding it.")
     assert {path.name for path in work.glob("*.txt")} == {"keep.txt", "new.txt"}, result
     assert (work / "new.txt").read_text(encoding="utf-8") == "Grüezi\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "live"), [("</think>", False), ("An edit.</think>", False), ("</think>Adding it.", True)]
+)
+async def test_every_kind_of_keepalive_resets_the_idle_timer(codex, backend, work, before, live):
+    backend.say(held(before + hermes("apply_patch", input=PATCH)), "<think>So.</think>Done.")
+    assert await codex(reasoning_parser="qwen3", stream_arguments=live) == (0, "Done.")
+    assert (work / "new.txt").exists()
 
 
 async def test_without_keepalives_the_same_wait_is_too_long(codex, backend, capfd):

@@ -30,7 +30,7 @@ async def run(gateway, language, code):
         *COMMANDS[language],
         code,
         cwd=HERE / "node",
-        env=os.environ | {"OPENAI_BASE_URL": f"{gateway.url}/v1"},
+        env=os.environ | {"OPENAI_BASE_URL": f"{gateway.url}/v1", "ANTHROPIC_BASE_URL": gateway.url},
         stdout=asyncio.subprocess.PIPE,
     )
     return (await process.communicate())[0].decode()

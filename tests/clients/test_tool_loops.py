@@ -1,4 +1,4 @@
-"""Real clients against a real gateway: each on both routes, streamed and whole."""
+"""Real clients against a real gateway: each on every route that it speaks, streamed and whole."""
 
 import asyncio
 import json
@@ -15,6 +15,11 @@ pytestmark = [pytest.mark.clients, pytest.mark.filterwarnings("error:Handling of
 
 CLIENTS = ("openai_create", "openai_helpers", "openai_agents", "pydantic_ai", "langchain")
 NODE_CLIENTS = ("node_openai", "node_ai")
+MESSAGES_CLIENTS = ("anthropic_messages", "anthropic_runner", "node_ai")
+PAIRS = [
+    *((client, route) for client in CLIENTS + NODE_CLIENTS for route in ("chat", "responses")),
+    *((client, "messages") for client in MESSAGES_CLIENTS),
+]
 CALL = hermes("get_weather", city="Zürich")
 THOUGHT = "<think>I need the weather.</think>"
 ANSWER = "<think>Now I know.</think>It is 21 degrees."
@@ -57,14 +62,19 @@ def node():
         yield loop
 
 
-@pytest.fixture(params=CLIENTS + NODE_CLIENTS)
-def client(request):
+@pytest.fixture(params=PAIRS, ids="-".join)
+def pair(request):
     return request.param
 
 
-@pytest.fixture(params=["chat", "responses"])
-def route(request):
-    return request.param
+@pytest.fixture
+def client(pair):
+    return pair[0]
+
+
+@pytest.fixture
+def route(pair):
+    return pair[1]
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])

@@ -1,5 +1,6 @@
 // A tool loop in each npm client. Reads one job a line, and answers with one line of JSON.
 import { createInterface } from "node:readline";
+import { createAnthropic } from "@ai-sdk/anthropic";
 import { createOpenAI } from "@ai-sdk/openai";
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { generateText, stepCountIs, streamText, tool } from "ai";
@@ -10,7 +11,7 @@ import { z } from "zod";
 const QUESTION = "Weather in Zürich?";
 const MAX_TURNS = 3;
 const parameters = z.object({ city: z.string() });
-process.env.OPENAI_API_KEY = "unused";
+process.env.OPENAI_API_KEY = process.env.ANTHROPIC_API_KEY = "unused";
 globalThis.AI_SDK_LOG_WARNINGS = false;
 
 async function node_openai({ url, route, stream }, weather) {
@@ -36,8 +37,8 @@ async function node_openai({ url, route, stream }, weather) {
 }
 
 async function node_ai({ url, route, stream }, weather) {
-  const provider =
-    route === "chat" ? createOpenAICompatible({ name: "turngate", baseURL: url }) : createOpenAI({ baseURL: url });
+  const create = { chat: createOpenAICompatible, responses: createOpenAI, messages: createAnthropic }[route];
+  const provider = create({ baseURL: url, ...(route === "chat" && { name: "turngate" }) });
   const options = {
     model: provider("m"),
     prompt: QUESTION,
