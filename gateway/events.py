@@ -106,9 +106,18 @@ class Change:
 
 
 @dataclass(slots=True)
+class Rescue:
+    """One thing that was done about a slip of the model."""
+
+    kind: str
+    tool: str | None = None
+
+
+@dataclass(slots=True)
 class Finish:
     reason: str
     changes: list[Change] = field(default_factory=list)
+    rescues: list[Rescue] = field(default_factory=list)
 
 
 Parsed = Reasoning | Content | CallStart | CallArguments | CallEnd | CallBroken

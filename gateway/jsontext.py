@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 Json = dict[str, Any]
+Encoded = orjson.Fragment  # JSON text that stands in a value, and that `dumps` copies as it is
 
 MAX_DEPTH = 128
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -31,6 +32,9 @@ def finite_float(text: str) -> float:
 
 
 _EXACT = json.JSONDecoder(parse_float=finite_float, parse_constant=finite_float)
+_COMPACT = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), default=lambda encoded: loads(orjson.dumps(encoded))
+)
 _SPACED = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
@@ -99,7 +103,7 @@ def dumps(value: Any) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
-        return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+        return well_formed(_COMPACT.encode(value)).encode()
 
 
 def dumps_arguments(value: Any) -> str:

@@ -10,11 +10,13 @@ from gateway.jsontext import Json
 def notice(finishes: Mapping[int, Finish], *, numbered: bool = True) -> Json:
     """Build the field from each choice's finish; empty if nothing was changed.
 
-    A format that has only one choice does not number it.
+    A format that has only one choice does not number its decisions.
     """
-    decisions = [
-        asdict(change) | ({"choice": index} if numbered else {})
-        for index, finish in finishes.items()
-        for change in finish.changes
-    ]
-    return {"turngate": {"decisions": decisions}} if decisions else {}
+    told: dict[str, list[Json]] = {}
+    for index, finish in finishes.items():
+        place = {"choice": index}
+        for change in finish.changes:
+            told.setdefault("decisions", []).append(asdict(change) | (place if numbered else {}))
+        for rescue in finish.rescues:
+            told.setdefault("rescues", []).append(asdict(rescue) | place)
+    return {"turngate": told} if told else {}

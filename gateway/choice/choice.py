@@ -1,8 +1,10 @@
 """A choice: one answer to the client, which may take the model several attempts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gateway.choice.attempt import Attempt
+from gateway.choice.ending import FIRST, Sequel
 from gateway.choice.watcher import Watcher
 from gateway.guard.call_ids import CallIds
 from gateway.guard.guard import Guard, GuardState
@@ -23,8 +25,21 @@ class Choice:
         text = TextGate(judge, include_reasoning=rules.include_reasoning, holds_content=holds_content)
         self._state = GuardState(text, CallIds(rules.id_shape, rules.earlier_calls))
 
-    def attempt(self, expected: Expectation, watchers: Sequence[Watcher] = ()) -> Attempt:
+    def attempt(
+        self, expected: Expectation, watchers: Sequence[Watcher] = (), sequel: Sequel = FIRST
+    ) -> Attempt:
         """Make the pipeline for the next generation."""
+        if sequel.slip:
+            self._rules = replace(self._rules, may_try_again=False)  # a choice gets one second try
         guard = Guard(self._judge, self._rules, expected, self._state)
-        self.attempts.append(Attempt(self._syntax, expected, watchers, guard))
+        syntax = _after_thought(self._syntax) if sequel.stop else self._syntax
+        self.attempts.append(Attempt(syntax, expected, self._rules, sequel, watchers, guard))
         return self.attempts[-1]
+
+
+def _after_thought(syntax: Syntax) -> Syntax:
+    """A model whose thought was ended for it may write a closer of its own. That is framing too."""
+    if syntax.reasoning is None:
+        return syntax
+    noise = (*syntax.reasoning.noise, *syntax.reasoning.closers)
+    return replace(syntax, reasoning=replace(syntax.reasoning, noise=noise))

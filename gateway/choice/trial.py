@@ -7,10 +7,10 @@ from typing import Any
 
 from gateway import jsontext
 from gateway.choice.choice import Choice
+from gateway.choice.ending import Again
 from gateway.errors import bad_request
 from gateway.events import Content
 from gateway.guard.calls import WrittenCall
-from gateway.guard.guard import Again
 from gateway.guard.reply_rules import ReplyRules
 from gateway.guard.rules.document import Example
 from gateway.guard.rules.judge import Judge
@@ -47,7 +47,7 @@ def try_reply(policy: Policy, request: ChatRequest, before: Conversation, reply:
         events += attempt.feed_calls(calls)
     ending = attempt.finish("stop")
     content = "".join(event.text for event in events + ending.events if isinstance(event, Content))
-    told = ending.messages[1:] if isinstance(ending, Again) else []
+    told = ending.sequel.messages[1:] if isinstance(ending, Again) else []
     result = attempt.result()
     return Outcome(result.calls, result.decisions, content, [message["content"] for message in told])
 

@@ -9,6 +9,9 @@ class Stop(NamedTuple):
     """Ends an attempt inside an event. The place must not depend on how the text was cut into events."""
 
     kept: int  # characters of that event
+    kind: str | None = None  # as it is reported among the rescues
+    tokens: int = 0  # generated up to here, as near as is known
+    thought: str | None = None  # the reasoning after which the model may go on to answer
 
 
 class Watcher(Protocol):

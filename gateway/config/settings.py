@@ -67,7 +67,19 @@ class ModelSettings(BaseModel):
     return_token_ids: bool = _setting(
         False, None, "Token mode: return ids unasked, and even when policy changed the reply."
     )
+    rescue: Literal["auto", "off", "mend", "ask"] = _setting(
+        "auto", None, "Mend slips in calls, or also ask once more; `auto`: `ask`, but `off` with token ids."
+    )
+    thinking_budget: int | None = _setting(None, "TOKENS", "The most that a reply may reason.", ge=0)
+    stop_loops: Literal["auto", "off", "reasoning", "all"] = _setting(
+        "auto", None, "Where exact repetition ends an attempt; `auto`: `reasoning`, but `off` with token ids."
+    )
     policy: Many = _setting((), "NAME|FILE", "A shipped policy or a policy file. Repeatable.")
+
+    @field_validator("rescue", "stop_loops", mode="before")
+    @classmethod
+    def _unquoted_off(cls, word: Any) -> Any:
+        return "off" if word is False else word  # as YAML reads it
 
 
 class Settings(ModelSettings):

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gateway import jsontext
 from gateway.errors import ApiError
-from gateway.events import CallBroken, Change, Content, Extra, Finish, Parsed, Reasoning, Released
+from gateway.events import CallBroken, Change, Content, Extra, Finish, Parsed, Reasoning, Released, Rescue
 from gateway.fastpaths import FAST
 from gateway.guard.call_ids import CallIds
 from gateway.guard.calls import CallGate
+from gateway.guard.held_extras import HeldExtras
 from gateway.guard.reply_rules import ReplyRules, finish_reason
 from gateway.guard.rules.judge import Judge, Verdict
 from gateway.guard.rules.policy import Decision
@@ -25,8 +25,8 @@ class Finished(NamedTuple):
     reason: str
 
 
-class Again(NamedTuple):
-    """The model is to answer again, with `messages` added to the conversation."""
+class Rejected(NamedTuple):
+    """Policy wants the model to answer again, with `messages` added to the conversation."""
 
     events: list[Released]
     messages: list[Json]
@@ -38,7 +38,9 @@ class GuardState:
 
     text: TextGate
     ids: CallIds
+    sampled: HeldExtras = field(default_factory=HeldExtras)
     changes: list[Change] = field(default_factory=list)
+    rescues: list[Rescue] = field(default_factory=list)
     retries: Counter[tuple[str, str]] = field(default_factory=Counter)  # spent, by policy and rule
 
 
@@ -46,14 +48,34 @@ class Guard:
     def __init__(self, judge: Judge, rules: ReplyRules, expected: Expectation, state: GuardState) -> None:
         self.calls = CallGate(expected, state.ids, only_first=rules.only_first)
         self.decisions: list[Decision] = []
+        self.rescues: list[Rescue] = []
         self._judge = judge
         self._rules = rules
         self._expected = expected
         self._state = state
-        self._sampled: list[Extra] = []
         self._said: list[Reasoning | Content] = []
         self._held = 0  # of the backend's output: what has come in, less what has gone out as text
         self._unguarded: tuple[TextKind, ...] = ()
+
+    @property
+    def has_call(self) -> bool:
+        return any(call.arguments is not None for call in self.calls.calls)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the choice has had nothing but reasoning and blanks."""
+        return not (self.calls.calls or self._state.text.has_answer)
+
+    def note_rescue(self, rescue: Rescue) -> None:
+        self.rescues.append(rescue)
+        self._state.rescues.append(rescue)
+
+    def set_aside(self) -> None:
+        """End an attempt that another will complete. Ids belong to one prompt, so only the last has any."""
+        if self._rules.holds_ids:
+            self._state.sampled = HeldExtras()
+        if self.is_empty:
+            self._state.text.take_waiting()
 
     def screen(self, events: list[Parsed], size: int = 0) -> list[Released]:
         """Return what may go to the client now. `size` is that of the output which gave the events."""
@@ -75,28 +97,28 @@ class Guard:
 
     def screen_sampled(self, extra: Extra) -> list[Extra]:
         """Hold token ids and log-probs until policy has spoken, since they spell out the raw output."""
-        if not self._judge.enforcing:
+        if not (self._judge.enforcing or self._rules.holds_ids):
             return [extra]
-        self._sampled.append(extra)
-        self._held += len(jsontext.dumps(extra.fields))
+        self._state.sampled.add(extra)
         self._check_held()
         return []
 
-    def finish(self, events: list[Parsed], reason: str) -> Finished | Again:
+    def finish(self, events: list[Parsed], reason: str) -> Finished | Rejected:
         """Take the attempt's last events, and decide. `reason` is the backend's."""
         out = self.screen(events)
         verdict = self._decide(aborted=reason == "abort")
         if verdict.retry is not None:
             self._state.text.take_waiting()
-            return Again(out, self._rejected_turn(verdict.retry))
+            self._state.sampled = HeldExtras()
+            return Rejected(out, self._rejected_turn(verdict.retry))
         self._finish_text(verdict, out)
         if verdict.delivered and not self._expected.fragments:
             out += self.calls.release(verdict.delivered)
         if not self._state.changes or self._rules.keeps_ids:
-            out += self._sampled
-        named = self._expected.named_tool is not None
+            out += self._state.sampled.release()
+        named = self._rules.names_tool
         reason = finish_reason(reason, calls_delivered=bool(verdict.delivered), tool_named=named)
-        return Finished([*out, Finish(reason, self._state.changes)], reason)
+        return Finished([*out, Finish(reason, self._state.changes, self._state.rescues)], reason)
 
     def _take_text(self, event: Reasoning | Content, out: list[Released]) -> None:
         if isinstance(event, Content):
@@ -110,7 +132,7 @@ class Guard:
 
     def _check_held(self) -> None:
         limit = self._rules.max_held
-        if self._held + self._state.text.held > limit:
+        if self._held + self._state.text.held + self._state.sampled.size > limit:
             message = f"More than {limit} bytes of one choice were held back (--max-held-bytes)."
             raise ApiError(502, message, code="held_limit_exceeded")
 
@@ -136,12 +158,11 @@ class Guard:
 
     def _finish_text(self, verdict: Verdict, out: list[Released]) -> None:
         text = self._state.text
-        had_calls = any(call.arguments is not None for call in self.calls.calls)
-        text.finish(out, after_calls=had_calls, say=verdict.say, notice=verdict.message)
+        text.finish(out, after_calls=self.has_call, say=verdict.say, notice=verdict.message)
         self._note(text.decisions)
         # Content is null beside calls or reasoning, unless a call was forced.
         explained = verdict.delivered or text.had_reasoning
-        if not text.had_content and (not explained or (self._expected.forced and verdict.delivered)):
+        if not text.had_content and (not explained or (self._rules.forces_call and verdict.delivered)):
             out.append(Content(""))
 
     def _rejected_turn(self, results: dict[int, str]) -> list[Json]:

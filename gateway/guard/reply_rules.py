@@ -16,15 +16,25 @@ _LENGTH_ENDS = frozenset({"length", "repetition"})
 class ReplyRules:
     include_reasoning: bool = True
     only_first: bool = False  # of the calls that policy allows
+    forces_call: bool = False
+    names_tool: bool = False
     id_shape: IdShape = "any"
     earlier_calls: int = 0  # in the conversation, for ids that are numbered
     keeps_ids: bool = False  # token ids go out even when policy has changed the reply
     may_retry: bool = False  # then each attempt's text is kept, to show the model what it said
+    holds_ids: bool = False  # they wait for the last attempt, even with no policy
+    mends: bool = False
+    may_try_again: bool = False  # after a slip
+    may_end_thought: bool = False  # and go on to the answer
+    output_limit: int | None = None
     max_held: int = MAX_HELD
 
     @classmethod
     def of(cls, request: ChatRequest, syntax: Syntax) -> "ReplyRules":
         rules = cls(request.include_reasoning is not False, request.parallel_tool_calls is False)
+        rules.forces_call = request.forces_call
+        rules.names_tool = request.named_tool is not None
+        rules.output_limit = request.output_limit
         if syntax.tools:
             rules.id_shape = syntax.tools.id_shape
         if rules.id_shape == "kimi":

@@ -24,6 +24,10 @@ class TextGate:
         return self._waiting_size
 
     @property
+    def has_answer(self) -> bool:
+        return self.had_content or any(map(str.strip, self._waiting))
+
+    @property
     def decisions(self) -> list[Decision]:
         if self._content_mask and self._reasoning_mask:
             return list(dict.fromkeys(self._reasoning_mask.decisions + self._content_mask.decisions))

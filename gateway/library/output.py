@@ -28,9 +28,13 @@ class _Thoughts(list[str]):
 
 
 class Output:
-    def __init__(self, syntax: Syntax, expected: Expectation, request: ChatRequest) -> None:
+    def __init__(
+        self, syntax: Syntax, expected: Expectation, request: ChatRequest, *, mend: bool = False
+    ) -> None:
         judge = Judge((), Conversation([]), expected.tools, "")
-        choice = Choice(syntax, ReplyRules.of(request, syntax), judge, wants_calls=True)
+        rules = ReplyRules.of(request, syntax)
+        rules.mends = mend
+        choice = Choice(syntax, rules, judge, wants_calls=True)
         self.reasoning = _Thoughts()  # all of it, even where the request leaves it out
         self.attempt = choice.attempt(expected, [self.reasoning])
         self.feed = self.attempt.feed

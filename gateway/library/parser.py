@@ -54,10 +54,10 @@ class Parser:
         self._call_stream: Output | None = None
         self._latest: Output | None = None  # the last reply in which reasoning was looked for
 
-    def begin_output(self, request: Request) -> Output:
+    def begin_output(self, request: Request, *, mend: bool = False) -> Output:
         """Both halves together, as `parse_message` and `StreamingParser` use them."""
         request = read_request(request)
-        self._latest = Output(self._syntax, self._expect(request), request)
+        self._latest = Output(self._syntax, self._expect(request), request, mend=mend)
         return self._latest
 
     def extract_reasoning(self, text: str, request: Request) -> tuple[str | None, str | None]:

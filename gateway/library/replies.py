@@ -13,17 +13,23 @@ from gateway.library.tokens import MinimalTokenizer, count_reasoning_tokens
 
 
 def parse_message(
-    parser: Parser | None, request: Request, text: str | None, finish_reason: str | None = "stop"
+    parser: Parser | None,
+    request: Request,
+    text: str | None,
+    finish_reason: str | None = "stop",
+    *,
+    mend: bool = False,
 ) -> ParsedMessage:
     """Parse one whole output. With no parser, or if the parser fails, the text is the content.
 
     Pass the backend's `finish_reason` if you have it: only that shows that a call was cut between arguments.
+    With `mend`, slips in calls that have one reading are repaired, as the server repairs them.
     """
     if parser is None:
         return ParsedMessage(content=text)
     request = read_request(request)
     try:
-        reply = parser.begin_output(request)
+        reply = parser.begin_output(request, mend=mend)
         return ParsedMessage.of(reply.feed(text or "") + reply.finish(finish_reason or "stop"))
     except Exception as error:
         # The error's message may quote the plaintext.
@@ -49,7 +55,10 @@ class StreamingParser:
         parser_cls: type[Parser] | None,
         tokenizer: MinimalTokenizer | None,
         tools: Sequence[Json] | None = None,
+        *,
+        mend: bool = False,
     ) -> None:
+        self._mend = mend
         self._parser = build_parser(parser_cls, tokenizer, tools)
         self._replies: dict[int, Output] = {}
 
@@ -63,7 +72,7 @@ class StreamingParser:
         if self._parser is None:
             return Delta(content=delta_text) if delta_text else None
         if index not in self._replies:
-            self._replies[index] = self._parser.begin_output(request)
+            self._replies[index] = self._parser.begin_output(request, mend=self._mend)
         reply = self._replies[index]
         if reply.attempt.result().finish_reason is not None:
             if delta_text:

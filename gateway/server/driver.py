@@ -14,7 +14,7 @@ from gateway.server.headers import add_from_backend
 from gateway.server.model import LiveModel
 from gateway.server.services import Services
 from gateway.server.stream import ClientStream
-from gateway.turn import Ask, Done, Ended, Exchange, Turn, TurnResult
+from gateway.turn import Ask, BackendHints, Done, Ended, Exchange, Turn, TurnResult
 
 _JSON_BODY = (b"content-type", b"application/json")
 
@@ -58,51 +58,63 @@ class Driver:
 
     async def _converse(self) -> bytes:
         """Answer the turn's asks. Returns the reply's last bytes."""
-        while isinstance(step := self.turn.next(), Ask):
-            reply, exchange = await self._send(step)
+        turn = self.turn
+        while isinstance(step := turn.next(), Ask):
+            hints = await self._model.hints(step.conversation, chat_route=not turn.token_mode)
             try:
-                ended = await self._listen(reply, exchange)
-            finally:
-                reply.close()
-            if ended.data and self._stream:
-                self._stream.send(ended.data)
-            if ended.error:
-                raise ended.error
+                await self._answer(step, hints)
+            except ApiError as error:
+                self._pass_on(
+                    turn.recover(step, error, ask_again=self._model.learn_from_refusal(error, hints))
+                )
         self._done = step
         self._model.learn_from(step.result)
         return step.data
 
-    async def _send(self, ask: Ask) -> tuple[Reply, Exchange]:
-        """Get a 200 from the backend. A refusal that the model learns from leads to one more request."""
+    async def _answer(self, ask: Ask, hints: BackendHints) -> None:
+        reply, exchange = await self._send(ask, hints)
+        try:
+            ended = await self._listen(reply, exchange)
+        finally:
+            reply.close()
+        self._pass_on(ended.data)
+        if ended.error:
+            raise ended.error
+
+    async def _send(self, ask: Ask, hints: BackendHints) -> tuple[Reply, Exchange]:
+        """Get a 200 from the backend, or raise its refusal."""
         turn = self.turn
-        reusable = self._model.profile.dialect.reusable_after_stream or not self._stream
-        while True:
-            hints = await self._model.hints(ask.conversation, chat_route=not turn.token_mode)
-            if turn.token_mode:
-                request = await asyncio.to_thread(turn.prepare, ask, hints)
-            else:
-                request = turn.prepare(ask, hints)
-            if ask.opens_turn and request.notes.prefix:
-                self._headers["x-turngate-prefix"] = request.notes.prefix
-            if self._stream:
-                self._stream.follow(None)
-            reply = await self._services.client.send(
-                "POST", request.path, self._backend_headers, request.body, reusable=reusable
-            )
-            if reply.status == 200:
-                if ask.opens_turn:
-                    add_from_backend(reply.headers, self._headers)
-                return reply, turn.exchange(request)
-            error = await self._read_refusal(reply)
-            if hints.parserless or not self._model.learn_from_refusal(error):
-                add_from_backend(reply.headers, self._headers)
-                raise error
+        if turn.token_mode:
+            request = await asyncio.to_thread(turn.prepare, ask, hints)
+        else:
+            request = turn.prepare(ask, hints)
+        if ask.opens_turn and request.notes.prefix:
+            self._headers["x-turngate-prefix"] = request.notes.prefix
+        if self._stream:
+            self._stream.follow(None)
+        reusable = self._model.profile.dialect.reusable_after_stream or not request.streams
+        reply = await self._services.client.send(
+            "POST", request.path, self._backend_headers, request.body, reusable=reusable
+        )
+        if reply.status != 200:
+            raise await self._read_refusal(reply)
+        if ask.opens_turn:
+            add_from_backend(reply.headers, self._headers)
+        return reply, turn.exchange(request)
+
+    def _pass_on(self, data: bytes) -> None:
+        if data and self._stream:
+            self._stream.send(data)
 
     async def _read_refusal(self, reply: Reply) -> ApiError:
         try:
-            return read_error(reply.status, await reply.read(self._services.settings.max_held_bytes))
+            error = read_error(reply.status, await reply.read(self._services.settings.max_held_bytes))
         finally:
             reply.close()
+        headers: CIMultiDict[str] = CIMultiDict()
+        add_from_backend(reply.headers, headers)
+        error.headers.update(headers)
+        return error
 
     async def _listen(self, reply: Reply, exchange: Exchange) -> Ended:
         stream = self._stream

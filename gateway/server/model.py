@@ -19,6 +19,7 @@ class LiveModel:
     label: str
     profile: Profile
     _parserless_until: float = 0
+    _refuses_budget_until: float = 0
     _splits_reasoning: bool = False
     _logged: set[str] = field(default_factory=set)
 
@@ -31,11 +32,17 @@ class LiveModel:
                 if is_known
                 else await asyncio.to_thread(openings.find, conversation)
             )
-        return BackendHints(opening, self._parserless_until > time.monotonic(), self._splits_reasoning)
+        now = time.monotonic()
+        parserless = self._parserless_until > now
+        return BackendHints(opening, parserless, self._splits_reasoning, self._refuses_budget_until > now)
 
-    def learn_from_refusal(self, error: ApiError) -> bool:
-        """Note a backend's lack of a parser. Returns whether to ask again."""
-        if not self.profile.dialect.lacks_parser(error):
+    def learn_from_refusal(self, error: ApiError, hints: BackendHints) -> bool:
+        """Note what a refusal shows the backend to lack. Returns whether to ask again without it."""
+        fields = self.profile.dialect.budget_fields
+        if not hints.refuses_budget and error.status == 400 and any(name in error.message for name in fields):
+            self._refuses_budget_until = time.monotonic() + _PARSERLESS_SECONDS
+            return True
+        if hints.parserless or not self.profile.dialect.lacks_parser(error):
             return False
         self._parserless_until = time.monotonic() + _PARSERLESS_SECONDS
         if self.profile.tool_parser or self.profile.settings.tool_call_parser == "none":

@@ -45,6 +45,8 @@ def _count_turn(metrics: Metrics, model: str, turn: TurnResult) -> None:
         metrics.add(count, metrics.tokens, model, kind)
     for outcome, count in turn.call_outcomes.items():
         metrics.add(count, metrics.calls, model, outcome)
+    for rescue in turn.rescues:
+        metrics.add(1, metrics.rescues, model, rescue.kind)
     for decision in turn.decisions:
         _count_decision(metrics, decision)
 

@@ -1,6 +1,7 @@
 """The sink that logs one line for each request, and one for each rule that fired."""
 
 import re
+from collections import Counter
 from functools import partial
 
 from gateway.api.chat.whole import ChatWhole
@@ -60,6 +61,8 @@ def _describe_turn(line: Json, turn: TurnResult, arrived_at: float) -> None:
     line["rules"] = [decision.rule for decision in turn.decisions]
     if turn.call_outcomes:
         line["calls"] = turn.call_outcomes
+    if turn.rescues:
+        line["rescues"] = dict(Counter(rescue.kind for rescue in turn.rescues))
     if len(turn.exchanges) > 1:
         line["attempts"] = len(turn.exchanges)
     if turn.prompt.constraint:

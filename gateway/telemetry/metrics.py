@@ -59,6 +59,9 @@ class Metrics:
             "tokens", "Tokens by kind; cached and reasoning are parts of the others.", "model", "kind"
         )
         self.calls = counter("tool_calls", "Calls that the model began, by outcome.", "model", "outcome")
+        self.rescues = counter(
+            "rescues", "Slips, loops and long thoughts that were dealt with.", "model", "kind"
+        )
         self.repairs = counter("request_repairs", "Repairs and losses in requests.", "model", "kind")
         self.constraints = counter(
             "constraints", "How forced and strict calls were enforced.", "model", "kind"

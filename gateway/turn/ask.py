@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from gateway.guard.guard import Again
+from gateway.choice.ending import FIRST, Sequel
 from gateway.guard.rules.policy import Policy
+from gateway.jsontext import Json
 from gateway.profile import Profile
 from gateway.prompt.clean import Conversation
 from gateway.request import ChatRequest
@@ -22,22 +23,72 @@ class TurnSetup(NamedTuple):
     keeps_messages: bool = False  # the result is to hold what was delivered
     may_ask_again: bool = True  # False where there is no model to ask
 
+    @property
+    def returns_ids(self) -> bool:
+        return self.profile.settings.return_token_ids or self.request.wants_token_ids
+
+    @property
+    def rescue(self) -> str:
+        """`off`, `mend` or `ask`. A trainer must see the model's mistakes."""
+        mode = self.profile.settings.rescue
+        if mode != "auto":
+            return mode
+        return "off" if self.returns_ids else "ask"
+
+    @property
+    def stop_loops(self) -> str:
+        """`off`, `reasoning` or `all`."""
+        mode = self.profile.settings.stop_loops
+        if mode != "auto":
+            return mode
+        return "off" if self.returns_ids else "reasoning"
+
+    @property
+    def thinking_budget(self) -> int | None:
+        """The lower of the operator's and the request's."""
+        budget = self.profile.settings.thinking_budget
+        asked = (self.request.model_extra or {}).get("thinking_token_budget")
+        if type(asked) is int and asked >= 0:
+            return asked if budget is None else min(asked, budget)
+        return budget
+
 
 class Ask(NamedTuple):
     """One generation that the turn needs from the backend."""
 
     conversation: Conversation
     choices: range  # the client's indexes
-    reason: Literal["first", "retry"] = "first"
+    sequel: Sequel = FIRST
+
+    @property
+    def reason(self) -> Literal["first", "retry", "rescue", "budget"]:
+        if self.sequel is FIRST:
+            return "first"
+        if self.sequel.stop:
+            return "budget"
+        return "rescue" if self.sequel.slip else "retry"
 
     @property
     def opens_turn(self) -> bool:
-        return self.reason == "first" and self.choices.start == 0
+        return self.sequel is FIRST and self.choices.start == 0
 
-    def follow_up(self, index: int, again: Again) -> "Ask":
+    def follow_up(self, index: int, sequel: Sequel) -> "Ask":
         """Make the ask for one choice's next attempt."""
-        longer = replace(self.conversation, messages=self.conversation.messages + again.messages)
-        return Ask(longer, range(index, index + 1), "retry")
+        longer = replace(self.conversation, messages=[*self.conversation.messages, *sequel.messages])
+        return Ask(longer, range(index, index + 1), sequel)
+
+    def amend(self, request: ChatRequest) -> ChatRequest:
+        """Give the client's request with this ask's forced tool and output limit."""
+        slip = self.sequel.slip
+        stop = self.sequel.stop
+        changes: Json = {}
+        if slip and slip.broken and not request.named_tool:
+            named = {"type": "function", "function": {"name": slip.tool}}
+            changes["tool_choice"] = named if slip.tool else "required"
+        for name in ("max_tokens", "max_completion_tokens"):
+            if stop and (limit := getattr(request, name)):
+                changes[name] = max(limit - stop.tokens, 1)
+        return request.model_copy(update=changes) if changes else request
 
 
 class BackendHints(NamedTuple):
@@ -46,6 +97,7 @@ class BackendHints(NamedTuple):
     opening: str | None = None
     parserless: bool = False  # it has refused tools for lack of a parser
     splits_reasoning: bool = False
+    refuses_budget: bool = False  # in its own field
 
 
 def first_asks(conversation: Conversation, count: int, *, one_at_a_time: bool) -> list[Ask]:

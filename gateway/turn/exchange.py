@@ -7,10 +7,11 @@ from typing import NamedTuple
 from gateway.backends.faults import backend_fault
 from gateway.backends.replies.reader import Piece, ReplyReader
 from gateway.choice.attempt import Attempt
+from gateway.choice.ending import Again
+from gateway.choice.watcher import Stop
 from gateway.errors import ApiError
 from gateway.events import Extra, Released
 from gateway.fastpaths import FAST
-from gateway.guard.guard import Again
 from gateway.guard.reply_rules import NORMAL_ENDS
 from gateway.turn.ask import Ask, TurnSetup
 from gateway.turn.result import ExchangeResult
@@ -51,7 +52,7 @@ class Exchange:
         self._unsent: list[bytes] = []
         self._running = dict(enumerate(attempts))
         self._ending: dict[int, _Ending] = {}
-        self._stopped: set[int] = set()  # by a watcher, so the backend may go on writing
+        self._stopped: dict[int, int] = {}  # choices that a watcher ended, with their tokens
         self._had_output = False
         self._first_output_at: float | None = None
         self._split_reasoning = False
@@ -83,6 +84,9 @@ class Exchange:
 
     def result(self) -> ExchangeResult:
         usage = self._reader.usage
+        if usage is None and self._stopped:  # the reply was left before its usage came
+            tokens = sum(self._stopped.values())
+            usage = Usage({"prompt_tokens": 0, "completion_tokens": tokens, "total_tokens": tokens})
         if usage and self._ask.reason == "first" and not self._ask.opens_turn:
             usage = usage.without_prompt()
         return ExchangeResult(
@@ -99,7 +103,7 @@ class Exchange:
             return None
         events = attempt.feed_reasoning(text) if envelope.is_reasoning else attempt.feed(text)
         if attempt.stop:
-            self._stop(envelope.index, events)
+            self._stop(envelope.index, attempt.stop, events)
             return self._output()
         return self._writer.write(self._ask.choices.start + envelope.index, events) if events else b""
 
@@ -115,7 +119,7 @@ class Exchange:
         events = self._feed_output(piece, attempt)
         extras = _extras(piece, attempt)
         if attempt.stop:
-            self._stop(position, events)
+            self._stop(position, attempt.stop, events)
         elif piece.finish:
             self._take_finish(position, piece.finish, events, extras)
         else:
@@ -135,10 +139,7 @@ class Exchange:
         return events
 
     def _take_finish(self, position: int, reason: str, events: list[Released], extras: list[Extra]) -> None:
-        keeps_partial_ids = (
-            self._setup.request.wants_token_ids or self._setup.profile.settings.return_token_ids
-        )
-        if reason == "error" or (reason == "abort" and not keeps_partial_ids):
+        if reason == "error" or (reason == "abort" and not self._setup.returns_ids):
             raise backend_fault(f"ended the generation with {reason!r}", "backend_aborted")
         # The last choice waits to see the reply end well. Parsed calls wait for the usage, which shows a cut.
         is_last = len(self._running) - len(self._ending) <= 1 and not self._stopped
@@ -149,8 +150,8 @@ class Exchange:
         else:
             self._write(position, events + self._finish(position, reason, extras))
 
-    def _stop(self, position: int, events: list[Released]) -> None:
-        self._stopped.add(position)
+    def _stop(self, position: int, stop: Stop, events: list[Released]) -> None:
+        self._stopped[position] = stop.tokens
         self._write(position, events + self._finish(position, "length", []))
 
     def _finish_the_rest(self) -> None:
@@ -169,15 +170,20 @@ class Exchange:
         usage = self._reader.usage or Usage({})
         generated = self._reader.token_counts.get(position) or usage.completion // len(self._ask.choices)
         context = self._setup.profile.context_length
-        limit = self._setup.request.output_limit
+        limit = self._ask.amend(self._setup.request).output_limit
         fills_context = context is not None and usage.prompt + generated >= context
         return fills_context or (limit is not None and 0 < limit <= generated)
 
     def _finish(self, position: int, reason: str, extras: list[Extra]) -> list[Released]:
         ending = self._running.pop(position).finish(reason)
         if isinstance(ending, Again):
-            self.follow_ups.append(self._ask.follow_up(self._ask.choices[position], ending))
-            return ending.events  # without the fields that say how the rejected attempt ended
+            self.follow_ups.append(self._ask.follow_up(self._ask.choices[position], ending.sequel))
+            # Of the fields that came with its end, only log-probs describe what the client keeps.
+            is_kept = ending.sequel.slip or ending.sequel.stop
+            scores = [
+                Extra("choice", {"logprobs": e.fields["logprobs"]}) for e in extras if "logprobs" in e.fields
+            ]
+            return [*scores, *ending.events] if is_kept else ending.events
         return [*extras, *ending.events]
 
     def _write(self, position: int, events: list[Released]) -> None:

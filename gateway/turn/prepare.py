@@ -1,6 +1,7 @@
 """From a conversation to the request that the backend gets, on its chat route or as token ids."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from gateway import jsontext
@@ -21,6 +22,13 @@ from gateway.request import CLIENT_GRAMMARS, ChatRequest
 from gateway.toolset import Toolset
 from gateway.turn.ask import Ask, BackendHints, TurnSetup
 from gateway.turn.result import PromptNotes
+from gateway.turn.thinking import (
+    ask_backend_to_limit,
+    budget_after,
+    prefill_ids,
+    prefill_text,
+    thought_markers,
+)
 
 # With one of these a client could show the model a prompt that policy has not seen.
 _PROMPT_OVERRIDES = frozenset(
@@ -46,17 +54,21 @@ class BackendRequest(NamedTuple):
     reader: ReplyReader
     expected: Expectation
     notes: PromptNotes
+    streams: bool
+    watched_budget: int | None  # the reasoning tokens after which turngate ends the thought
 
 
 def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequest:
     """Build a request for the backend's chat route, which renders the prompt itself."""
-    request = setup.request
     profile = setup.profile
+    budget_fields = () if hints.refuses_budget else profile.dialect.budget_fields
+    request = _amended(setup, ask, backend_limits_thought=bool(budget_fields))
     dialect = profile.dialect
     syntax = profile.syntax
     conversation = fit_to_template(ask.conversation, profile)
     body, repairs = _passed_through(request, ask, conversation.repairs)
     body |= dialect.chat_fields(conversation)
+    budget = _budget(body, setup, ask, budget_fields)
     if conversation.options:
         body["chat_template_kwargs"] = conversation.options
     if not conversation.tools:
@@ -72,7 +84,12 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
     if request.continue_final_message and ask.reason == "first":
         begun = conversation.messages[-1]["content"]
         opening = begun if isinstance(begun, str) else opening
-    expected = _expectation(setup, ask, opening)
+    stop = ask.sequel.stop
+    if stop and (markers := thought_markers(profile, as_ids=False)):
+        opening = prefill_text(stop.thought or "", markers)
+        body["messages"].append({"role": "assistant", "content": opening})
+        body |= {"continue_final_message": True, "add_generation_prompt": False}
+    expected = _expectation(setup, request, ask, opening)
     expected.reasoning_off |= hints.splits_reasoning
     backend_enforces = dialect.parses_forced_calls(parserless=hints.parserless, takes_over=bool(syntax.tools))
     constraint = _constrain(body, request, profile, expected, backend_enforces=backend_enforces)
@@ -85,26 +102,34 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
         body["return_token_ids"] = True
     reader = ChatReader(setup.max_held, joins_texts=_parses(profile), hides_ids=hides_ids)
     notes = PromptNotes(repairs, constraint)
-    return BackendRequest(ask, "/v1/chat/completions", jsontext.dumps(body), reader, expected, notes)
+    path = "/v1/chat/completions"
+    return BackendRequest(
+        ask, path, jsontext.dumps(body), reader, expected, notes, bool(request.stream), budget
+    )
 
 
 def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode) -> BackendRequest:
     """Build a request whose prompt is token ids."""
-    request = setup.request
+    request = _amended(setup, ask, backend_limits_thought=False)
     profile = setup.profile
     dialect = profile.dialect
     prompt = encode_prompt(request, ask, profile, mode)
+    stop = ask.sequel.stop
+    if stop and (markers := thought_markers(profile, as_ids=True)):
+        prefill = prefill_ids(stop.thought or "", markers, mode, profile.syntax, prompt.opening)
+        prompt = replace(prompt, ids=prompt.ids + prefill, opening=markers.closer)
     fields, repairs = _passed_through(request, ask, prompt.repairs, allowed="required_prefix_token_ids")
     # Megatron fails on a null.
     body = present({name: value for name, value in fields.items() if name not in _CHAT_ONLY})
     body["prompt"] = prompt.ids
+    budget = _budget(body, setup, ask, ())
     body["max_tokens"] = _output_limit(request, len(prompt.ids), profile.context_length)
     if dialect.samples_one_choice and isinstance(body.get("seed"), int) and body["seed"] >= 0:
         body["seed"] += ask.choices.start  # or every choice would be the same
     details = _requested_details(request, profile, prompt.ids)
     if details.top_logprobs is not None:
         body["logprobs"] = details.top_logprobs
-    expected = _expectation(setup, ask, prompt.opening)
+    expected = _expectation(setup, request, ask, prompt.opening)
     constraint = _constrain(body, request, profile, expected, backend_enforces=False)
     path, reader_class = dialect.completion(body, details, mode.special_tokens)
     decodes_ids = dialect.strips_special_tokens and (mode.has_special_markers or details.raw_text)
@@ -112,7 +137,9 @@ def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode) -> BackendRequest
         setup.max_held, mode.tokenizer, details, joins_texts=_parses(profile), decodes_ids=decodes_ids
     )
     notes = PromptNotes(repairs, constraint, prompt.prefix)
-    return BackendRequest(ask, path, jsontext.dumps(body), reader, expected, notes)
+    return BackendRequest(
+        ask, path, jsontext.dumps(body), reader, expected, notes, bool(request.stream), budget
+    )
 
 
 def fit_to_template(conversation: Conversation, profile: Profile) -> Conversation:
@@ -141,11 +168,24 @@ def encode_prompt(request: ChatRequest, ask: Ask, profile: Profile, mode: TokenM
     )
 
 
-def _expectation(setup: TurnSetup, ask: Ask, opening: str | None) -> Expectation:
+def _amended(setup: TurnSetup, ask: Ask, *, backend_limits_thought: bool) -> ChatRequest:
+    """Give the request for this ask. To end a thought in time, turngate must see it being written."""
+    request = ask.amend(setup.request)
+    if request.stream or backend_limits_thought or setup.thinking_budget is None or setup.returns_ids:
+        return request
+    return request.model_copy(update={"stream": True})
+
+
+def _budget(body: Json, setup: TurnSetup, ask: Ask, fields: tuple[str, ...]) -> int | None:
+    watched = ask_backend_to_limit(body, setup.thinking_budget, fields)
+    return budget_after(ask.sequel.stop) if ask.sequel.stop else watched
+
+
+def _expectation(setup: TurnSetup, request: ChatRequest, ask: Ask, opening: str | None) -> Expectation:
     settings = setup.profile.settings
     offered = Toolset(ask.conversation.tools)
     options = ask.conversation.options
-    expected = Expectation.of(setup.request, offered, options, auto_tools=settings.enable_auto_tool_choice)
+    expected = Expectation.of(request, offered, options, auto_tools=settings.enable_auto_tool_choice)
     expected.opening = opening
     expected.fragments = settings.stream_arguments and bool(setup.request.stream)
     return expected

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gateway.api.wire import ReplyHead
 from gateway.choice.attempt import AttemptResult
-from gateway.events import Released
+from gateway.events import Released, Rescue
 from gateway.guard.rules.policy import Decision
 from gateway.request import ChatRequest
 from gateway.usage import Usage
@@ -46,6 +46,7 @@ class TurnResult(NamedTuple):
     tokens: dict[str, int]  # by kind, where there are any
     call_outcomes: dict[str, int]
     decisions: Sequence[Decision]
+    rescues: Sequence[Rescue]
     first_output_at: float | None
 
     @classmethod
@@ -60,12 +61,16 @@ class TurnResult(NamedTuple):
     ) -> "TurnResult":
         outcomes: dict[str, int] = {}
         decisions: list[Decision] = []
+        rescues: list[Rescue] = []
         for choice in choices:
             for attempt in choice.attempts:
                 decisions += attempt.decisions
+                rescues += attempt.rescues
                 for call in attempt.calls:
                     if call.outcome:
                         outcomes[call.outcome] = outcomes.get(call.outcome, 0) + 1
         tokens = usage.by_kind() if usage else {}
         first = min([at for each in exchanges if (at := each.first_output_at)], default=None)
-        return cls(request, prompt, exchanges, head, choices, usage, tokens, outcomes, decisions, first)
+        return cls(
+            request, prompt, exchanges, head, choices, usage, tokens, outcomes, decisions, rescues, first
+        )

@@ -6,15 +6,18 @@ while isinstance(step := turn.next(), Ask):
 """
 
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.api.wire import Encoder
 from gateway.backends.faults import without_quotes
+from gateway.choice.attempt import Attempt
 from gateway.choice.choice import Choice
 from gateway.choice.watcher import Watcher
 from gateway.errors import ApiError
 from gateway.guard.reply_rules import ReplyRules
 from gateway.guard.rules.judge import Judge
+from gateway.parsing.reading import Expectation
 from gateway.prompt.clean import clean
 from gateway.toolset import Toolset
 from gateway.turn.ask import Ask, BackendHints, TurnSetup, first_asks
@@ -23,6 +26,7 @@ from gateway.turn.prepare import BackendRequest, chat_request, token_request
 from gateway.turn.reasoning_counter import ReasoningCounter
 from gateway.turn.result import ChoiceResult, ExchangeResult, PromptNotes, TurnResult
 from gateway.turn.steps import REQUEST_STEPS
+from gateway.turn.thinking import thought_markers
 from gateway.turn.watchers import WATCHERS
 from gateway.turn.writer import ReplyWriter
 from gateway.usage import Usage
@@ -48,10 +52,7 @@ class Turn:
         self._encoder = encoder
         self._writer = ReplyWriter(encoder, setup)
         self._judge = Judge(setup.policies, conversation, Toolset(conversation.tools), request.model or "")
-        self._rules = rules = ReplyRules.of(request, profile.syntax)
-        rules.keeps_ids = profile.settings.return_token_ids
-        rules.may_retry = setup.may_ask_again and any(policy.has_retries for policy in setup.policies)
-        rules.max_held = setup.max_held
+        self._rules = _reply_rules(setup, as_ids=bool(self.token_mode))
 
         one_at_a_time = bool(self.token_mode and profile.dialect.samples_one_choice)
         self._asks = deque(first_asks(conversation, request.n or 1, one_at_a_time=one_at_a_time))
@@ -82,15 +83,27 @@ class Turn:
     def exchange(self, request: BackendRequest) -> Exchange:
         """Make what reads the backend's reply to a request."""
         ask = request.ask
-        attempts = []
-        for index in ask.choices:
-            if index not in self._choices:
-                syntax = self.setup.profile.syntax
-                wants_calls = bool(request.expected.tools)
-                self._choices[index] = Choice(syntax, self._rules, self._judge, wants_calls=wants_calls)
-            attempts.append(self._choices[index].attempt(request.expected, self._watchers(ask)))
+        attempts = [
+            self._attempt(index, request.expected, ask, self._watchers(request)) for index in ask.choices
+        ]
         self._exchange = Exchange(self.setup, ask, request.reader, attempts, self._writer)
         return self._exchange
+
+    def recover(self, ask: Ask, error: ApiError, *, ask_again: bool) -> bytes:
+        """Go on after an ask has failed, or raise the error. Returns bytes for the client.
+
+        Only a failure before any output can be got over: by asking again, or by doing without a rescue.
+        """
+        if self._exchange and self._exchange.result().had_output:
+            raise error
+        self._put_exchange_away()
+        if ask_again:
+            self._asks.appendleft(ask)
+            return b""
+        if ask.reason not in ("rescue", "budget"):
+            raise error
+        [index] = ask.choices
+        return self._writer.write(index, self._attempt(index, Expectation(), ask, ()).finish("length").events)
 
     def result(self) -> TurnResult:
         """Sum the turn up, when it is done or has failed."""
@@ -110,9 +123,15 @@ class Turn:
         error.rename(self.setup.request.edge_names)
         return error
 
-    def _watchers(self, ask: Ask) -> list[Watcher]:
-        watchers = [watcher for make in WATCHERS if (watcher := make(self.setup, ask))]
-        if tokenizer := self.setup.profile.tokenizer:
+    def _attempt(self, index: int, expected: Expectation, ask: Ask, watchers: Sequence[Watcher]) -> Attempt:
+        if index not in self._choices:
+            syntax = self.setup.profile.syntax
+            self._choices[index] = Choice(syntax, self._rules, self._judge, wants_calls=bool(expected.tools))
+        return self._choices[index].attempt(expected, watchers, ask.sequel)
+
+    def _watchers(self, request: BackendRequest) -> list[Watcher]:
+        watchers = [watcher for make in WATCHERS if (watcher := make(self.setup, request))]
+        if (tokenizer := self.setup.profile.tokenizer) and not request.ask.sequel.stop:
             self._counters.append(ReasoningCounter(tokenizer))
             watchers.append(self._counters[-1])
         return watchers
@@ -132,3 +151,21 @@ class Turn:
         if self._counters and not usage.reasoning:
             return usage.with_reasoning(sum(counter.total() for counter in self._counters))
         return usage
+
+
+def _reply_rules(setup: TurnSetup, *, as_ids: bool) -> ReplyRules:
+    request = setup.request
+    rules = ReplyRules.of(request, setup.profile.syntax)
+    rules.max_held = setup.max_held
+    rules.keeps_ids = setup.profile.settings.return_token_ids
+    rules.mends = setup.rescue != "off"
+    if not setup.may_ask_again:
+        return rules
+    rules.may_retry = any(policy.has_retries for policy in setup.policies)
+    # A client that has begun the model's turn itself has the last word on how it goes on.
+    if not request.continue_final_message and request.add_generation_prompt is not False:
+        rules.may_try_again = setup.rescue == "ask"
+        stops_thoughts = setup.stop_loops != "off" or setup.thinking_budget is not None
+        rules.may_end_thought = stops_thoughts and thought_markers(setup.profile, as_ids=as_ids) is not None
+        rules.holds_ids = setup.returns_ids and (rules.may_try_again or rules.may_end_thought)
+    return rules

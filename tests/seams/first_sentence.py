@@ -4,7 +4,7 @@ from gateway.choice.watcher import Stop
 
 
 class FirstSentence:
-    def __init__(self, setup, ask):
+    def __init__(self, setup, request):
         pass
 
     def watch(self, event):

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from gateway.errors import SetupError
 from gateway.loaders.tokenizer import load_tokenizer
-from tests.support.backend import DONE, Output, open_stream, sse
+from tests.support.backend import DONE, Output, chunk, open_stream, sse
 from tests.support.gateway import Said, eventually, hermes, tool
 from tests.support.models import write_tokenizer
 
@@ -278,3 +278,33 @@ async def test_a_config_map_is_reloaded(serve, backend, tmp_path, logs):
     assert (await gateway.chat(tools=TOOLS)).said.content == "Edited."
     assert "live.yaml:3" in logs("policy_reload_failed")[0]["message"]
     assert await gateway.metric("policy_info") == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_rule_does_not_fail_a_long_reply_that_has_log_probs(serve, backend, write_policy, stream):
+    def entry(number):
+        tops = [
+            {"token": f" t{rank}", "logprob": -number - rank / 8, "bytes": [32, 116, rank]}
+            for rank in range(20)
+        ]
+        return tops[0] | {"top_logprobs": tops}
+
+    entries = [entry(number) for number in range(900)]  # 900 KB
+
+    async def answer(request, body):
+        if not stream:
+            return await backend.answer(
+                request, body, Output(" t0" * 900, fields={"logprobs": {"content": entries}})
+            )
+        response = await open_stream(request)
+        await response.write(
+            b"".join(chunk({"content": " t0"}, logprobs={"content": [each]}) for each in entries)
+        )
+        await response.write(chunk({}, "stop"))
+        return response
+
+    backend.say(answer)
+    policy = write_policy({"name": "no", "action": "deny"})
+    gateway = await serve(policy=policy, max_held_bytes=300_000 if stream else 2_000_000)
+    reply = await gateway.chat(stream=stream, logprobs=True, top_logprobs=20)
+    assert reply.events[-1]["choices"][0]["logprobs"] == {"content": entries}

@@ -106,6 +106,8 @@ def _usage(usage: Usage) -> Json:
 
 def _logprobs(chat_logprobs: object) -> list[Json]:
     entries = chat_logprobs.get("content") if isinstance(chat_logprobs, dict) else None
+    if isinstance(entries, jsontext.Encoded):
+        entries = jsontext.loads(jsontext.dumps(entries))
     return [
         _with_bytes(entry) | {"top_logprobs": [_with_bytes(top) for top in entry.get("top_logprobs") or ()]}
         for entry in entries or ()

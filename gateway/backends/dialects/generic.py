@@ -44,6 +44,8 @@ class Dialect:
     takes_tags = False
     takes_schemas = False
     returns_markers = False  # its chat route can leave control tokens in the text
+    continues_messages = False  # its chat route takes `continue_final_message`
+    budget_fields: tuple[str, ...] = ()  # in which its chat route takes a budget for reasoning
     counts_by_ids = False  # its chat route returns each choice's ids on request
     reusable_after_stream = True
     samples_one_choice = False  # in token mode; then each choice is a request of its own

@@ -21,6 +21,8 @@ class LlamaServer(Dialect):
     health_path = "/health"
     reasoning_field = "reasoning_content"
     history_reasoning_fields = ("reasoning_content",)
+    continues_messages = True
+    budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")  # by its version
     takes_schemas = True
     samples_one_choice = True  # it refuses more choices than it has slots, and counts the usage of only one
     reusable_after_stream = False  # it closes the connection, whatever its headers promised

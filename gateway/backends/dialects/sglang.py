@@ -13,6 +13,7 @@ class SGLang(Dialect):
     health_path = None  # its /health generates a token
     reasoning_field = "reasoning_content"
     history_reasoning_fields = ("reasoning_content",)
+    continues_messages = True
     takes_tags = takes_schemas = True
     returns_markers = True
 

@@ -20,6 +20,8 @@ class VLLM(Dialect):
     health_path = "/health"
     history_reasoning_fields = ("reasoning",)
     returns_markers = True
+    continues_messages = True
+    budget_fields = ("thinking_token_budget",)  # refused without its --reasoning-parser
     counts_by_ids = True
     takes_tags = takes_schemas = True
 

@@ -71,6 +71,11 @@ class PromptEncoder:
         """One of `markers`, as text that encodes to the real token. Send it nowhere but to this encoder."""
         return self._inserted[marker]
 
+    def encode_between(self, opener: str, text: str, closer: str) -> list[int]:
+        """Encode text that continues a prompt. Only the two markers, which are ours, may be special."""
+        marked = self._markers.mark(opener) + text + self._markers.mark(closer)
+        return self._segments.encode(marked, after_token=True)
+
     def encode(
         self,
         conversation: Conversation,

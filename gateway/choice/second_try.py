@@ -1,0 +1,83 @@
+"""One more try, after a reply that is empty or whose only calls cannot be read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gateway.events import CallBroken, CallEnd, Content, Parsed, Rescue
+from gateway.jsontext import Json
+from gateway.toolset import Toolset
+
+_AFTER_EMPTY_REPLY = "Your reply was empty. Give your answer now, or call a tool."
+_AFTER_BROKEN_CALL = (
+    "Your tool call was not run, because {problem}. Make the call again, complete and well formed."
+)
+
+
+class Slip(NamedTuple):
+    """What went wrong in the first try."""
+
+    broken: Sequence[CallBroken]  # none if the reply was empty
+    held: list[Parsed]  # all from the first broken call on: the client gets it if the second try fails too
+    tool: str | None  # the one offered tool that was being called, if that can be told
+
+    def messages(self) -> list[Json]:
+        """Tell the model what was wrong."""
+        if not self.broken:
+            return [{"role": "user", "content": _AFTER_EMPTY_REPLY}]
+        markup = "".join(call.text for call in self.broken).strip()
+        problem = self.broken[0].problem or "it could not be read"
+        return [
+            {"role": "assistant", "content": markup},
+            {"role": "user", "content": _AFTER_BROKEN_CALL.format(problem=problem)},
+        ]
+
+
+def find_slip(last: list[Parsed], tools: Toolset, *, is_empty: bool) -> tuple[list[Parsed], Slip | None]:
+    """Look at the last events of an attempt that has had no good call. Returns those that need not wait."""
+    if any(isinstance(event, CallEnd) for event in last):
+        return last, None
+    broken = [e for e in last if isinstance(e, CallBroken) and e.reason == "malformed" and e.begun]
+    if not broken:
+        return last, Slip((), [], None) if is_empty and not any(map(answers, last)) else None
+    first = last.index(broken[0])
+    name = broken[0].name
+    names = [name] if name in tools else tools.resembling(name or "")
+    # A named tool allows one call, so several broken ones leave the choice to the model.
+    tool = names[0] if len(names) == len(broken) == 1 else None
+    return last[:first], Slip(broken, last[first:], tool)
+
+
+class SecondTry:
+    """The stage that takes from a second try only what the first one lacked."""
+
+    def __init__(self, slip: Slip) -> None:
+        self._slip = slip
+        self._has_worked = False
+
+    def feed(self, events: list[Parsed]) -> list[Parsed]:
+        kept: list[Parsed] = []
+        for event in events:
+            if not self._slip.broken:
+                self._has_worked |= answers(event)
+                kept.append(event)
+            elif isinstance(event, CallBroken):
+                kept.append(CallBroken(None, event.reason))  # counted, and not shown
+            elif not isinstance(event, Content):
+                self._has_worked |= isinstance(event, CallEnd)
+                kept.append(event)
+        return kept
+
+    def finish(self, reason: str) -> tuple[list[Parsed], str, Rescue]:
+        """Give the first try's held events, the finish reason that stands, and the record."""
+        slip = self._slip
+        if not self._has_worked:
+            return slip.held, "stop", Rescue("second_try_failed", slip.tool)
+        rest = [CallBroken(None, "malformed") if event in slip.broken else event for event in slip.held]
+        return rest, reason, Rescue("second_try", slip.tool)
+
+
+def answers(event: Parsed) -> bool:
+    """Say whether an event is more than reasoning or a blank."""
+    return isinstance(event, CallEnd | CallBroken) or (
+        isinstance(event, Content) and bool(event.text.strip())
+    )

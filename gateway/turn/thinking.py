@@ -1,0 +1,71 @@
+"""How a thought is ended: by the backend's own field, or by a prompt that goes on after the closer."""
+
+from typing import NamedTuple
+
+from gateway.choice.watcher import Stop
+from gateway.jsontext import Json
+from gateway.parsing.engine import Syntax
+from gateway.parsing.format import Start
+from gateway.parsing.markers import spelled
+from gateway.parsing.reading import Expectation
+from gateway.profile import Profile
+from gateway.profile.profile import TokenMode
+
+BUDGET_FIELD = "thinking_token_budget"
+
+
+class ThoughtMarkers(NamedTuple):
+    opener: str
+    closer: str
+
+
+def thought_markers(profile: Profile, *, as_ids: bool) -> ThoughtMarkers | None:
+    """Give what stands around a thought in a prompt. None if no prompt can be made to end one."""
+    syntax = profile.syntax
+    if syntax.layout:
+        # A chat route would put the template's own header before ours.
+        headers = syntax.tools.headers if syntax.tools and as_ids else None
+        if headers is None:
+            return None
+        end = next(marker for marker in headers.between.close if "call" not in marker)
+        return ThoughtMarkers(headers.reasoning, end + headers.between.open[0])
+    if not (syntax.reasoning and syntax.reasoning.spans and (as_ids or profile.dialect.continues_messages)):
+        return None
+    opener = spelled(syntax.reasoning.openers[0]).removesuffix("\n")
+    return ThoughtMarkers(f"{opener}\n", f"\n{spelled(syntax.reasoning.closers[0])}\n\n")
+
+
+def ask_backend_to_limit(body: Json, budget: int | None, fields: tuple[str, ...]) -> int | None:
+    """Put the budget in those of the backend's fields that take it. Returns the budget to watch for here.
+
+    A backend may ignore its field, so it is watched too, with room for our rougher count.
+    """
+    if budget is None:
+        return None
+    body.pop(BUDGET_FIELD, None)
+    body |= dict.fromkeys(fields, budget)
+    return _with_margin(budget) if fields else budget
+
+
+def budget_after(stop: Stop) -> int:
+    """Give the budget of the attempt that is to answer. llama-server begins it by repeating the thought."""
+    return _with_margin(stop.tokens)
+
+
+def prefill_text(thought: str, markers: ThoughtMarkers) -> str:
+    return markers.opener + thought.strip("\n") + markers.closer
+
+
+def prefill_ids(
+    thought: str, markers: ThoughtMarkers, mode: TokenMode, syntax: Syntax, opening: str
+) -> list[int]:
+    """Give the ids to add to a prompt that ends in `opening`. Only the markers may be special tokens."""
+    if syntax.layout:
+        is_open = bool(syntax.layout.prefill(opening))
+    else:
+        is_open = syntax.start(Expectation(opening=opening)) is Start.INSIDE
+    return mode.encoder.encode_between("" if is_open else markers.opener, thought.strip("\n"), markers.closer)
+
+
+def _with_margin(tokens: int) -> int:
+    return 2 * tokens + 32
