@@ -4,7 +4,7 @@ No message's cleaning depends on a later message, so the backend's prefix cache 
 The request is never modified; messages that need no change are shared with it.
 """
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -221,6 +221,9 @@ class _History:
         call_id = message.get("tool_call_id")
         if not call_id or not isinstance(call_id, str):
             self._repairs["missing_call_id"] += 1
+            if not isinstance(self._unanswered, OrderedDict):
+                # A dict finds its first key by stepping over all that were removed.
+                self._unanswered = OrderedDict(self._unanswered)
             call_id = next(iter(self._unanswered), f"call_{position}")
             message = message | {"tool_call_id": call_id}
         self._unanswered.pop(call_id, None)

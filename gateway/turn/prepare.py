@@ -71,6 +71,8 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
     budget = _budget(body, setup, ask, budget_fields)
     if conversation.options:
         body["chat_template_kwargs"] = conversation.options
+    if request.reasoning_effort in profile.quirks.refused_efforts:
+        del body["reasoning_effort"]  # it would override the nearest one, which is among the options
     if not conversation.tools:
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)

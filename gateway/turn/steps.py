@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gateway.errors import bad_request
 from gateway.prompt.clean import Conversation
+from gateway.prompt.repairs.effort import with_nearest_effort
 from gateway.toolset import Toolset
 from gateway.turn.ask import TurnSetup
 
@@ -20,4 +21,9 @@ def check_tool_choice(conversation: Conversation, setup: TurnSetup) -> Conversat
     return conversation
 
 
-REQUEST_STEPS: list[RequestStep] = [check_tool_choice]
+def fit_effort(conversation: Conversation, setup: TurnSetup) -> Conversation:
+    """Choose an effort that the template takes, early, since the parser's start depends on it too."""
+    return with_nearest_effort(conversation, setup.profile.quirks.refused_efforts)
+
+
+REQUEST_STEPS: list[RequestStep] = [check_tool_choice, fit_effort]

@@ -116,6 +116,16 @@ async def test_chat_mode_makes_the_templates_repairs(serve, backend, tmp_path):
     assert await gateway.metric("request_repairs_total", kind="developer_as_system") == 1
 
 
+async def test_an_effort_that_the_template_refuses_reaches_it_by_no_field(serve, backend, tmp_path):
+    check = "{% if reasoning_effort == 'high' %}{{ raise_exception('No such effort.') }}{% endif %}"
+    (tmp_path / "t.jinja").write_text(check + TEMPLATE)
+    gateway = await serve(chat_template=str(tmp_path / "t.jinja"))
+    await gateway.chat(reasoning_effort="high")
+    assert "reasoning_effort" not in backend.requests[0]
+    assert backend.requests[0]["chat_template_kwargs"]["reasoning_effort"] == "xhigh"
+    assert await gateway.metric("request_repairs_total", kind="reasoning_effort") == 1
+
+
 @pytest.mark.parametrize(
     ("body", "param"),
     [
