@@ -177,7 +177,7 @@ async def test_usage_is_streamed_only_on_request_but_always_counted(serve):
 async def test_reasoning_tokens_are_counted_with_a_tokenizer(serve, backend, tmp_path, thought):
     folder = write_tokenizer(tmp_path)
     backend.say(Output(f"{thought}</think>Yes.", piece_size=97))
-    gateway = await serve(tokenizer=folder, reasoning_parser="qwen3")
+    gateway = await serve(tokenizer=folder, reasoning_parser="qwen3", stop_loops="off")
     for fields in (
         {},
         {"stream": True, "stream_options": {"include_usage": True}, "include_reasoning": False},
