@@ -30,9 +30,11 @@ from tests.support.turns import feed_exchange
 ROUNDS = 15
 IN_SERVER = ("small_replies", "shared_task", "direct_log_line", "tallied_counts")
 LOAD_OF = {"envelopes": "backlog", "whole_json_calls": "small", "clean_history": "agent"}  # else paced
+LOAD_OF |= dict.fromkeys(("joined_values", "flawless_calls", "shared_validators"), "small")
+ARMED = ("mask_sieve", "joined_values", "flawless_calls", "shared_validators")  # need more than one policy
 
 
-def turn_seconds(load, policies=("airline",)):
+def turn_seconds(load, policies):
     tokens, _, _, _, body = LOADS[load]
     said = traffic.agent_turn(tokens)
     reads = [*(chunk({"content": text}) for text in said), chunk({}, "stop"), DONE]
@@ -57,7 +59,7 @@ def turn_seconds(load, policies=("airline",)):
 
 
 def ratio_in_turn(switch, load):
-    run = turn_seconds(load)
+    run = turn_seconds(load, ("airline", "secrets", "strict-tools") if switch in ARMED else ("airline",))
     fast, plain = [], []
     for _ in range(ROUNDS):
         fast.append(run())

@@ -100,3 +100,9 @@ def test_the_architecture_page_names_files_that_exist():
     assert [
         name for name in named if not ((ROOT / "gateway" / name).exists() or (ROOT / name).exists())
     ] == []
+
+
+async def test_the_rescues_field(serve, backend):
+    backend.say('<tool_call>{"name": "tide", "arguments": {"port": }}</tool_call>', hermes("tide"))
+    reply = await (await serve()).chat(tools=[tool("tide")])
+    assert json.loads(blocks("rescue.md", "json")[0]).items() <= reply.events[0].items()

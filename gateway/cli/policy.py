@@ -27,6 +27,8 @@ def run_examples(names: tuple[str, ...]) -> None:
     """Run the examples of each policy. Exits with 1 if one fails."""
     all_passed = True
     for policy in [load_policy(name) for name in names]:
+        for warning in policy.warnings:
+            _print(f"Warning: {warning}")
         passed = 0
         for example in policy.examples:
             differences = trial.check_example(policy, example)

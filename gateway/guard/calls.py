@@ -7,7 +7,8 @@ from gateway.errors import ApiError
 from gateway.events import Call, CallArguments, CallBroken, CallEnd, CallStart, Released
 from gateway.guard.call_ids import CallIds
 from gateway.guard.fragments import LiveArguments
-from gateway.guard.rules.judge import Proposed, Verdict
+from gateway.guard.rules.judge import Judge, Labels, Proposed, Verdict
+from gateway.guard.rules.policy import Decision
 from gateway.jsontext import Json
 from gateway.parsing.reading import Expectation
 
@@ -24,8 +25,10 @@ class WrittenCall:
 
 
 class CallGate:
-    def __init__(self, expected: Expectation, ids: CallIds, *, only_first: bool) -> None:
+    def __init__(self, judge: Judge, expected: Expectation, ids: CallIds, *, only_first: bool) -> None:
         self.calls: list[WrittenCall] = []
+        self.decisions: list[Decision] = []  # of masks, on what calls carry besides their arguments
+        self._judge = judge
         self._expected = expected
         self._ids = ids
         self._only_first = only_first
@@ -64,11 +67,13 @@ class CallGate:
 
     def release(self, indexes: list[int]) -> list[Call]:
         """Write out some proposed calls, from the values that policy judged: a client can read no others."""
-        named = [(call.name, call) for call in self.calls if call.name]
-        return [
-            Call(self._ids.assign(name, call.id), name, jsontext.dumps_arguments(call.arguments), call.extra)
-            for name, call in (named[index] for index in indexes)
-        ]
+        named = [call for call in self.calls if call.name]
+        released = []
+        for call in (named[index] for index in indexes):
+            labels = self._labels(call.name or "", call.id, call.extra)
+            arguments = jsontext.dumps_arguments(call.arguments)
+            released.append(Call(labels.id or "", labels.name, arguments, labels.extra))
+        return released
 
     def _begin(self, start: CallStart, out: list[Released]) -> None:
         self._start = start
@@ -76,7 +81,15 @@ class CallGate:
         if self._expected.fragments and tools and not (self._only_first and self._has_sent):
             self._live = LiveArguments(tools.schema(start.name))
             self._has_sent = True
-            out.append(CallStart(start.name, self._ids.assign(start.name, start.id)))
+            labels = self._labels(start.name, start.id, {})
+            out.append(CallStart(labels.name, labels.id))
+
+    def _labels(self, name: str, written_id: str | None, extra: Json) -> Labels:
+        """Give a call's name, id and other fields as the client may see them."""
+        labels = self._judge.screen(name, written_id, extra)
+        self.decisions += labels.decisions
+        labels.id = self._ids.assign(labels.name, labels.id)
+        return labels
 
     def _end_live_call(self, live: LiveArguments, event: CallStart | CallEnd | CallBroken) -> CallArguments:
         if isinstance(event, CallEnd) and (rest := live.finish(event.arguments)) is not None:

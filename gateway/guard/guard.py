@@ -46,7 +46,7 @@ class GuardState:
 
 class Guard:
     def __init__(self, judge: Judge, rules: ReplyRules, expected: Expectation, state: GuardState) -> None:
-        self.calls = CallGate(expected, state.ids, only_first=rules.only_first)
+        self.calls = CallGate(judge, expected, state.ids, only_first=rules.only_first)
         self.decisions: list[Decision] = []
         self.rescues: list[Rescue] = []
         self._judge = judge
@@ -114,6 +114,7 @@ class Guard:
         self._finish_text(verdict, out)
         if verdict.delivered and not self._expected.fragments:
             out += self.calls.release(verdict.delivered)
+        self._note(self.calls.decisions)
         if not self._state.changes or self._rules.keeps_ids:
             out += self._state.sampled.release()
         named = self._rules.names_tool

@@ -161,7 +161,7 @@ def _reply_rules(setup: TurnSetup, *, as_ids: bool) -> ReplyRules:
     rules.mends = setup.rescue != "off"
     if not setup.may_ask_again:
         return rules
-    rules.may_retry = any(policy.has_retries for policy in setup.policies)
+    rules.may_retry = bool(request.tools) and any(policy.has_retries for policy in setup.policies)
     # A client that has begun the model's turn itself has the last word on how it goes on.
     if not request.continue_final_message and request.add_generation_prompt is not False:
         rules.may_try_again = setup.rescue == "ask"

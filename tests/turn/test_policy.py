@@ -308,3 +308,14 @@ async def test_a_rule_does_not_fail_a_long_reply_that_has_log_probs(serve, backe
     gateway = await serve(policy=policy, max_held_bytes=300_000 if stream else 2_000_000)
     reply = await gateway.chat(stream=stream, logprobs=True, top_logprobs=20)
     assert reply.events[-1]["choices"][0]["logprobs"] == {"content": entries}
+
+
+@pytest.mark.parametrize("settings", [{}, {"stream_arguments": True}])
+async def test_a_mask_also_covers_a_calls_name_and_id(serve, backend, write_policy, settings):
+    backend.say('<tool_call>{"name": "pin_1234", "id": "is_5678", "arguments": {}}</tool_call>')
+    gateway = await serve(
+        policy=write_policy({"name": "pin", "action": "mask", "pattern": r"_\d{4}\b"}), **settings
+    )
+    reply = await gateway.chat(stream=True, tools=TOOLS)
+    assert (reply.said.calls, "is_5678" in reply.text) == ([("pin[masked]", {})], False)
+    assert reply.events[-1]["turngate"]["decisions"][0]["rule"] == "pin"
