@@ -5,6 +5,8 @@ import json
 import pytest
 from openai import AsyncOpenAI
 
+from gateway.api.chat import decode
+from tests.api.wrong_values import statuses_for_wrong_values
 from tests.support.backend import Output
 from tests.support.gateway import USER, hermes, tool
 
@@ -109,3 +111,11 @@ async def test_allowed_tools_narrow_the_offer(serve, backend, mode, kept, name):
 async def test_an_error_names_the_field(serve, fields, param):
     reply = await (await serve()).chat(**{"tools": [LOOK]} | fields)
     assert (reply.status, reply.error["param"]) == (400, param)
+
+
+@pytest.mark.parametrize("choice", [allowed("auto", EDIT, LOOK), EDIT])
+def test_a_wrong_value_anywhere_is_served_or_a_400(choice):
+    call = {"id": "a", "type": "custom", "custom": {"name": "edit", "input": PATCH}}
+    messages = [*USER, {"role": "assistant", "tool_calls": [call]}]
+    body = json.loads(json.dumps({"messages": messages, "tools": [LOOK, EDIT], "tool_choice": choice}))
+    assert statuses_for_wrong_values(decode, body) == {400}

@@ -1,6 +1,5 @@
 """What a Messages request becomes, and what its encoder holds."""
 
-import copy
 import json
 from pathlib import Path
 from unittest.mock import patch
@@ -14,6 +13,7 @@ from gateway.errors import ApiError
 from gateway.events import Call, CallArguments, CallStart, Content, Finish, Reasoning
 from gateway.fastpaths import FAST
 from gateway.prompt.clean import clean
+from tests.api.wrong_values import statuses_for_wrong_values
 from tests.support.messages import USER, events_in, final_message, without_ids
 
 RECORDED = sorted((Path(__file__).parents[3] / "shared/reference/requests").glob("*-messages.json"))
@@ -226,24 +226,8 @@ def test_an_error_names_the_field(fields, param):
     assert raised.value.status == 400
 
 
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
-        if isinstance(value[key], dict | list):
-            yield from places(value[key])
-        yield value, key
-
-
 def test_a_wrong_value_anywhere_is_served_or_a_400():
-    body, statuses = copy.deepcopy(EVERYTHING), set()
-    for holder, key in list(places(body)):
-        right = holder[key]
-        for holder[key] in (None, 5, "x", [[]], {"a": {}}):
-            try:
-                clean(decode(body)[0])
-            except ApiError as error:
-                statuses.add(error.status)
-        holder[key] = right
-    assert statuses == {400}
+    assert statuses_for_wrong_values(decode, EVERYTHING) == {400}
 
 
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)

@@ -1,6 +1,5 @@
 """What a Responses request becomes, and what its encoder holds."""
 
-import copy
 import json
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +16,7 @@ from gateway.errors import ApiError
 from gateway.events import Call, CallArguments, CallStart, Content, Extra, Finish, Reasoning
 from gateway.fastpaths import FAST
 from gateway.prompt.clean import clean
+from tests.api.wrong_values import statuses_for_wrong_values
 from tests.support.responses import events_in, final_response, outline, without_ids
 
 # Requests of Codex CLI 0.177, with its prompts, descriptions, grammars and item ids replaced.
@@ -270,25 +270,9 @@ def test_recorded_requests(path):
     assert turn.get("reasoning") == (None if "langchain" in path.stem else "THINK-a THINK-b\n")
 
 
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)):
-        if isinstance(value[key], dict | list) and key != "parameters":
-            yield from places(value[key])
-        yield value, key
-
-
 @pytest.mark.parametrize("case", CODEX)
 def test_a_wrong_value_anywhere_is_served_or_a_400(case):
-    body, statuses = copy.deepcopy(CODEX[case]), set()
-    for holder, key in list(places(body)):
-        right = holder[key]
-        for holder[key] in (None, 5, "x", [[]], {"a": {}}):
-            try:
-                clean(decode(body)[0])
-            except ApiError as error:
-                statuses.add(error.status)
-        holder[key] = right
-    assert statuses == {400}
+    assert statuses_for_wrong_values(decode, CODEX[case]) == {400}
 
 
 def encoder(kind, **limits):
@@ -347,8 +331,9 @@ def test_what_is_kept_for_the_last_event_is_bounded(events):
     assert events_in((b"".join(sent) + stream.fail(raised.value)).decode())[-1]["type"] == "response.failed"
 
 
-def test_a_stream_can_fail_before_it_is_opened():
-    events = events_in(encoder(ResponseStream).fail(ApiError(400, "Too long.")).decode())
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_stream_can_fail_for_good_before_it_is_opened(status):
+    events = events_in(encoder(ResponseStream).fail(ApiError(status, "Too long.")).decode())
     assert events[-2]["error"]["message"] == "Too long."
     assert (events[-1]["response"]["error"]["code"], outline(events[-1]["response"])) == (
         "invalid_prompt",

@@ -96,3 +96,10 @@ async def test_claude_code_can_turn_thinking_off(agents, serve, backend):
         True,
         False,
     ]
+
+
+async def test_claude_code_can_call_a_deferred_tool_once_it_is_loaded(agents, serve, backend):
+    backend.say(hermes("ToolSearch", query="select:NotebookEdit"), "Done.")
+    assert await agents.claude_code(await serve()) == (0, "Done.")
+    before, after = ([tool["function"]["name"] for tool in request["tools"]] for request in backend.requests)
+    assert after == [*before, "NotebookEdit"]

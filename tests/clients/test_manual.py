@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.backend import DONE, chunk, open_stream
 from tests.support.gateway import hermes
 
 pytestmark = pytest.mark.clients
@@ -55,3 +56,20 @@ async def test_the_ai_sdk_needs_its_options_only_for_earlier_text(serve, backend
     backend.say(THOUGHT + "Let me look." + CALL, ANSWER)
     assert await run(gateway, "js", code) == ""
     assert "`store: false`" in capfd.readouterr().err
+
+
+async def test_node_takes_the_keepalives_while_a_custom_call_is_written(serve, backend):
+    async def slow(request, body):
+        response = await open_stream(request)
+        await response.write(chunk({"content": "So." + hermes("edit", input="a")}))
+        await asyncio.sleep(0.2)
+        await response.write(chunk({}, "stop") + DONE)
+        return response
+
+    backend.say(slow)
+    code = """import OpenAI from "openai";
+    const stream = new OpenAI().responses.stream({ input: "Go.", tools: [{ type: "custom", name: "edit" }] });
+    stream.once("keepalive", () => console.log("waiting"));
+    console.log((await stream.finalResponse()).output.map((item) => item.type).join());"""
+    gateway = await serve(stream_arguments=True, keepalive=0.02)
+    assert await run(gateway, "js", code) == "waiting\nmessage,custom_tool_call\n"

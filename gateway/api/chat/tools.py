@@ -15,10 +15,11 @@ def with_plain_tools(body: Any) -> tuple[Json, set[str]]:
     fields = Fields(body)
     changes: Json = {}
     custom_names: set[str] = set()
-    if _has_custom(body.get("tools")):
+    tools = body.get("tools")
+    if isinstance(tools, list) and any(map(_is_custom, tools)):
         changes["tools"], custom_names = _functions(fields)
     if isinstance(body.get("tool_choice"), dict):
-        changes |= _choice(fields.inner("tool_choice"), changes.get("tools", body.get("tools")), custom_names)
+        changes |= _choice(fields.inner("tool_choice"), changes.get("tools", tools), custom_names)
     if positions := _turns_with_custom_calls(body.get("messages")):
         changes["messages"] = messages = list(body["messages"])
         for position in positions:
@@ -31,18 +32,15 @@ def _is_custom(value: Any) -> bool:
     return type(value) is dict and value.get("type") == "custom"
 
 
-def _has_custom(values: Any) -> bool:
-    return type(values) is list and any(map(_is_custom, values))
-
-
-def _turns_with_custom_calls(messages: Any) -> list[int]:
-    if not isinstance(messages, list):
-        return []
-    return [
-        position
-        for position, message in enumerate(messages)
-        if type(message) is dict and "tool_calls" in message and _has_custom(message["tool_calls"])
-    ]
+def _turns_with_custom_calls(messages: Any) -> set[int]:
+    """Find them without a function call for each message, since every request's history is searched."""
+    positions = set()
+    for position, message in enumerate(messages if type(messages) is list else ()):
+        if type(message) is dict and "tool_calls" in message and type(message["tool_calls"]) is list:
+            for call in message["tool_calls"]:
+                if type(call) is dict and "custom" in call:
+                    positions.add(position)
+    return positions
 
 
 def _name_of(tool: Any) -> str | None:

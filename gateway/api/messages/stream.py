@@ -4,7 +4,7 @@ from gateway import jsontext
 from gateway.api.items import Item, ItemStep
 from gateway.api.messages.errors import error_body
 from gateway.api.messages.request import MessageForm
-from gateway.api.messages.whole import SIGNATURE, MessageWhole
+from gateway.api.messages.whole import SIGNATURE, MessageWhole, token_counts
 from gateway.api.wire import named_event
 from gateway.errors import ApiError
 from gateway.events import Call, Content, Reasoning, Released
@@ -51,7 +51,12 @@ class MessageStream(MessageWhole):
         if self._has_started:
             return b""
         self._has_started = True
-        so_far: Json = {"content": [], "stop_reason": None, "stop_sequence": None, **self._account(None)}
+        so_far: Json = {
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": token_counts(None),
+        }
         return named_event("message_start", {"message": self._head | so_far})
 
     def _encode(self, steps: list[ItemStep]) -> bytes:

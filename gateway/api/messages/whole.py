@@ -68,16 +68,19 @@ class MessageWhole:
         return {"stop_reason": "end_turn", "stop_sequence": None}
 
     def _account(self, usage: Usage | None) -> Json:
-        """Give the usage and what was changed. Clients add cached tokens to `input_tokens` themselves."""
-        usage = usage or Usage({})
-        cached = min(usage.cached, usage.prompt)
-        counts = {
-            "input_tokens": usage.prompt - cached,
-            "cache_read_input_tokens": cached,
-            "cache_creation_input_tokens": 0,
-            "output_tokens": usage.completion,
-        }
-        return {"usage": counts} | notice({0: self._fold.finish}, numbered=False)
+        return {"usage": token_counts(usage)} | notice({0: self._fold.finish}, numbered=False)
+
+
+def token_counts(usage: Usage | None) -> Json:
+    """Give Anthropic's counts. Clients add cached tokens to `input_tokens`, so that leaves them out."""
+    usage = usage or Usage({})
+    cached = min(usage.cached, usage.prompt)
+    return {
+        "input_tokens": usage.prompt - cached,
+        "cache_read_input_tokens": cached,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": usage.completion,
+    }
 
 
 def _new_id(prefix: str) -> str:

@@ -21,6 +21,8 @@ _TEXT_EVENTS = {
     "function_call": ("response.function_call_arguments", "arguments"),
     "custom_tool_call": ("response.custom_tool_call_input", "input"),
 }
+# Codex tries again after any code but `invalid_prompt`.
+_FAILURE_CODES = {400: "invalid_prompt", 403: "invalid_prompt", 429: "rate_limit_exceeded"}
 
 
 class ResponseStream(ResponseWhole):
@@ -62,7 +64,7 @@ class ResponseStream(ResponseWhole):
         """End with two events: clients raise on `error`, but Codex reads only `response.failed`."""
         self._announce()
         self._emit("error", code=error.code, message=error.message, param=error.param, **error.body())
-        code = {400: "invalid_prompt", 429: "rate_limit_exceeded"}.get(error.status, "server_error")
+        code = _FAILURE_CODES.get(error.status, "server_error")
         response = self._response("failed", [item for item in self._fold.items if not item.call])
         self._emit("response.failed", response=response | {"error": {"code": code, "message": error.message}})
         return self._take()
