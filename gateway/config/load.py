@@ -1,10 +1,12 @@
 """A flag beats a variable, which beats the file. A mistake is reported by the name its author used."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -15,6 +17,10 @@ from gateway.loaders.yaml_text import parse_yaml
 
 # Kubernetes sets TURNGATE_PORT=tcp://... in every pod beside a Service named turngate.
 _NOT_FROM_VARIABLES = frozenset({"port", "metrics_port", "models"})
+_KEY_FIELDS = ("api_key", "backend_api_key")
+_COMMENT = re.compile(r"(^|\s)#.*")
+# What a shell, Kubernetes or a template leaves behind when nothing has filled it in.
+_PLACEHOLDER = re.compile(r"\$\{\w+.*\}|\$\(\w+\)|\{\{.+\}\}|^\$[A-Z_]+$")
 
 
 def flag_of(field: str) -> str:
@@ -38,17 +44,31 @@ def load_settings(flags: Mapping[str, Any], config: str | None = None) -> Settin
         settings = Settings.model_validate({**from_file, **from_variables, **flags})
     except ValidationError as error:
         raise SetupError("\n".join(_explain(found, sources) for found in error.errors())) from None
+    for key in settings.api_key:
+        _refuse_placeholder(key, sources["api_key"])
     return _with_key_files(settings)
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    data, _ = parse_yaml(path, read_text(path), yes_and_no=True)
+    data, root = parse_yaml(path, read_text(path), yes_and_no=True)
     if not isinstance(data, dict | None):
         raise SetupError(f"{path}: must be a mapping of settings, such as `backend: http://127.0.0.1:8000`")
     values: dict[str, Any] = _filled(data)
     if isinstance(values.get("models"), dict):
         values["models"] = {name: _filled(own) for name, own in values["models"].items()}
+    for name, node in root.value if isinstance(root, yaml.MappingNode) else ():
+        if name.value in _KEY_FIELDS and name.value in values:
+            values[name.value] = _as_written(values[name.value], node)
     return values
+
+
+def _as_written(value: Any, node: yaml.Node | None) -> Any:
+    """Give back the text of what YAML took for a number: the key `1234.50` is not `1234.5`."""
+    if isinstance(node, yaml.SequenceNode) and isinstance(value, list):
+        return list(map(_as_written, value, node.value))
+    if isinstance(node, yaml.ScalarNode) and type(value) in (int, float):
+        return node.value
+    return value
 
 
 def _filled(given: Any) -> Any:
@@ -63,7 +83,9 @@ def _read_variables() -> dict[str, Any]:
     for field in Settings.model_fields.keys() - _NOT_FROM_VARIABLES:
         text = os.environ.get(f"TURNGATE_{field.upper()}", "").strip()
         if text and is_repeatable(field):
-            listed = parse_yaml(Path(f"TURNGATE_{field.upper()}"), text)[0] if text[0] == "[" else None
+            listed = None
+            if text.startswith("["):
+                listed = _as_written(*parse_yaml(Path(f"TURNGATE_{field.upper()}"), text))
             values[field] = listed or [item.strip() for item in text.split(",")]
         elif text:
             values[field] = text
@@ -88,15 +110,39 @@ def _explain(error: ErrorDetails, sources: Mapping[str, str]) -> str:
 
 
 def _with_key_files(settings: Settings) -> Settings:
-    keys = [key for path in settings.api_key_file for key in _read_keys(path)]
-    update: dict[str, Any] = {"api_key": (*settings.api_key, *keys)}
+    keys = list(settings.api_key)
+    for path in settings.api_key_file:
+        for key in _read_keys(path):
+            _refuse_placeholder(key, path)
+            keys.append(key)
+    update: dict[str, Any] = {"api_key": tuple(keys)}
     if settings.backend_api_key_file:
         update["backend_api_key"] = _read_keys(settings.backend_api_key_file)[0]
     return settings.model_copy(update=update)
 
 
 def _read_keys(path: str) -> list[str]:
-    keys = read_text(Path(path)).split()
+    """Read one key a line, without comments. No error quotes the file."""
+    keys = []
+    for number, line in enumerate(read_text(Path(path)).split("\n"), 1):
+        # Files that were joined have a byte order mark in the middle.
+        words = _COMMENT.sub("", line.removeprefix("\ufeff")).split()
+        if len(words) > 1:
+            raise SetupError(
+                f"{path}:{number}: has several words; write one key a line, and # before a comment"
+            )
+        if not all(word.isprintable() for word in words):
+            raise SetupError(f"{path}:{number}: the key has an invisible character")
+        keys += words
     if not keys:
         raise SetupError(f"{path}: holds no key")
     return keys
+
+
+def _refuse_placeholder(key: str, source: str) -> None:
+    """Anyone could guess it, while the key that was meant would be refused."""
+    if _PLACEHOLDER.search(key):
+        raise SetupError(
+            f"{source}: a key is a placeholder, such as ${{KEY}}, that nothing has filled in. "
+            "Put the key itself in TURNGATE_API_KEY, or in a file for --api-key-file."
+        )
