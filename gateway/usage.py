@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from gateway.jsontext import Json
 
+_MAX_COUNT = 2**53  # beyond this a count is no count, and would overflow the floats of the metrics
+
 
 @dataclass(slots=True)
 class Usage:
-    """Reads counts from the backend's own fields, which chat clients get whole. A missing count is 0."""
+    """Reads counts from the backend's own fields, which chat clients get whole. A bad count is 0."""
 
     reported: Json
 
@@ -58,7 +60,7 @@ class Usage:
 
 def _count(counts: object, name: str) -> int:
     count = counts.get(name) if isinstance(counts, dict) else None
-    return count if isinstance(count, int) and count > 0 else 0
+    return count if type(count) is int and 0 < count <= _MAX_COUNT else 0
 
 
 def _added(first: Json, second: Json) -> Json:

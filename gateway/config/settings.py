@@ -90,10 +90,16 @@ class Settings(ModelSettings):
     model: str | None = _setting(
         None, "REPO|FILE", "Run this model in an embedded CPU server instead (extra `local`)."
     )
-    host: str = _setting("127.0.0.1", "HOST", "The address to listen on.")
+    host: str = _setting("127.0.0.1", "HOST", "The address to listen on. `::` is all, IPv4 and IPv6.")
     port: int = _setting(8090, "PORT", "The port to listen on.", ge=0, le=65535)
     metrics_port: int | None = _setting(
         None, "PORT", "Serve turngate's metrics there, and the backend's on the main port.", ge=1, le=65535
+    )
+    ssl_certfile: str | None = _setting(None, "FILE", "Serve `--port` with TLS, under this PEM certificate.")
+    ssl_keyfile: str | None = _setting(None, "FILE", "Its private key, unless that is in the same file.")
+    ssl_ca_certs: str | None = _setting(None, "FILE", "The authorities that sign clients' certificates.")
+    ssl_cert_reqs: int = _setting(
+        0, "0|1|2", "A client's certificate is not asked for, optional, or required.", ge=0, le=2
     )
     api_key: Many = _setting((), "KEY", "A key that clients must send. Repeatable.", repr=False)
     api_key_file: Many = _setting((), "FILE", "Read keys from a file, one a line. Repeatable.")
@@ -121,6 +127,12 @@ class Settings(ModelSettings):
     max_tools: int = _setting(1024, "N", "In one request (400).", gt=0)
     max_held_bytes: int = _setting(16 * 2**20, "N", "For one choice, or one backend event (502).", gt=0)
     max_requests: int = _setting(4096, "N", "At once (503).", gt=0)
+    max_request_memory: int | None = _setting(
+        None,
+        "BYTES",
+        "For all requests in flight (503). Unset: 3/8 of the container's limit, or else 512 MiB.",
+        gt=0,
+    )
 
     models: dict[str, ModelSettings] = Field(default_factory=dict)
 
@@ -176,6 +188,14 @@ class Settings(ModelSettings):
                 "--model runs a model inside turngate, so it cannot be used with --backend. "
                 "A backend's model is named by the client; to load its tokenizer, use --tokenizer."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _whole_tls(self) -> Self:
+        if not self.ssl_certfile and (self.ssl_keyfile or self.ssl_ca_certs or self.ssl_cert_reqs):
+            raise ValueError("TLS needs --ssl-certfile; without it the other --ssl flags would do nothing.")
+        if self.ssl_cert_reqs and not self.ssl_ca_certs:
+            raise ValueError("--ssl-cert-reqs needs --ssl-ca-certs, to check clients' certificates against.")
         return self
 
     def for_model(self, name: str | None) -> ModelSettings:

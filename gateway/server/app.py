@@ -4,9 +4,11 @@ import asyncio
 import gc
 import resource
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
+from ssl import SSLContext
 
 from gateway.backends.http import HttpClient
 from gateway.config import Settings
@@ -20,7 +22,10 @@ from gateway.server.catalog import Catalog
 from gateway.server.listener import Listener
 from gateway.server.policies import Policies
 from gateway.server.routes import APIS, Routes
+from gateway.server.self_check import check_fast_paths
 from gateway.server.services import Services
+from gateway.server.supervision import supervise
+from gateway.server.tls import tls_context
 from gateway.sinks import SINKS
 from gateway.telemetry.logs import configure_logging, log
 from gateway.telemetry.metrics import Metrics
@@ -77,10 +82,13 @@ def _allow_sockets(requests: int) -> None:
 async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener, str]]:
     if not (settings.backend or settings.model):
         raise SetupError("Give --backend URL for a model server, or --model REPO to run a small model here.")
-    configure_logging(settings.log_level, settings.log_format)
+    tls = tls_context(settings)
     metrics = Metrics()
-    policies = Policies(settings, metrics)
     async with AsyncExitStack() as stack:
+        stack.callback(
+            configure_logging(settings.log_level, settings.log_format, metrics.dropped_lines.inc).close
+        )
+        policies = Policies(settings, metrics)
         if settings.model:
             named_parsers(settings)  # a typing error should not wait for a download
             settings = _with_embedded_model(settings, settings.model, stack)
@@ -93,18 +101,41 @@ async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener
         sinks = [sink for make in SINKS if (sink := make(settings, metrics))]
         services = Services(settings, client, metrics, catalog, policies, access, admission, sinks)
 
-        routes, host, timeout = Routes(services), settings.host, settings.client_timeout
-        if settings.metrics_port:
-            scrapes = Listener(routes.handle_metrics_port, timeout)
-            await stack.enter_async_context(scrapes.listening(host, settings.metrics_port))
-        listener = Listener(routes.handle, timeout)
-        await stack.enter_async_context(listener.listening(host, settings.port))
-        for watch in (catalog.watch(), policies.watch(), _watch_lag(metrics)):
-            stack.callback(asyncio.create_task(watch).cancel)
+        listener = await _listen(services, tls, stack)
+        _keep_running("backend", catalog.watch, metrics, stack)
+        _keep_running("policies", policies.watch, metrics, stack)
+        _keep_running("loop_lag", partial(_watch_lag, metrics), metrics, stack)
         stack.callback(admission.end_all)
-        url = f"http://[{host}]:{listener.port}" if ":" in host else f"http://{host}:{listener.port}"
+        url = _url_of(settings, listener.port)
         log.info("listening", url=url, backend=settings.backend)
         yield services, listener, url
+
+
+async def _listen(services: Services, tls: SSLContext | None, stack: AsyncExitStack) -> Listener:
+    """Open the main port, whose listener is returned, and the port for metrics if there is one."""
+    settings = services.settings
+    routes = Routes(services)
+    await check_fast_paths()
+    if settings.metrics_port:
+        scrapes = Listener(routes.handle_metrics_port, settings.client_timeout)
+        await stack.enter_async_context(scrapes.listening(settings.host, settings.metrics_port))
+        _keep_running("scrapers", scrapes.watch, services.metrics, stack)
+    listener = Listener(routes.handle, settings.client_timeout)
+    await stack.enter_async_context(listener.listening(settings.host, settings.port, tls))
+    _keep_running("clients", listener.watch, services.metrics, stack)
+    return listener
+
+
+def _keep_running(
+    name: str, work: Callable[[], Awaitable[None]], metrics: Metrics, stack: AsyncExitStack
+) -> None:
+    stack.callback(asyncio.create_task(supervise(name, work, metrics)).cancel)
+
+
+def _url_of(settings: Settings, port: int) -> str:
+    scheme = "https" if settings.ssl_certfile else "http"
+    host = settings.host.strip("[]")
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _with_embedded_model(settings: Settings, model: str, stack: AsyncExitStack) -> Settings:

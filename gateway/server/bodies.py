@@ -15,11 +15,14 @@ from gateway import jsontext
 from gateway.config import Settings
 from gateway.errors import ApiError, bad_request
 from gateway.jsontext import Json
+from gateway.server.listener import MAX_UNSENT_BYTES
 from gateway.server.stream import SmallReply, open_response
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _FITS_SOCKET_BUFFER = 2**15
 _DECODES_QUICKLY = 2**20
+# SDKs send a request again after any 5xx, and the model would write all of it again.
+_CERTAIN_TO_RECUR = frozenset({"held_limit_exceeded"})
 
 
 async def read_body(request: web.BaseRequest, settings: Settings) -> bytes:
@@ -112,6 +115,8 @@ def error_response(
     error: ApiError, headers: CIMultiDict[str], body_of: Callable[[ApiError], Json] = ApiError.body
 ) -> web.Response:
     headers.update(error.headers)
+    if error.code in _CERTAIN_TO_RECUR:
+        headers["x-should-retry"] = "false"
     response = json_response(error.status, jsontext.dumps(body_of(error)), headers)
     if error.status in (408, 413):
         response.force_close()
@@ -128,5 +133,7 @@ async def send_whole(request: web.BaseRequest, body: bytes, headers: CIMultiDict
     # Sent while the request has its slot, and not as a `Response`, which an idle connection would keep.
     headers["Content-Type"] = "application/json"
     response = await open_response(request, 200, headers, len(body))
-    await response.write_eof(body)
+    for start in range(0, len(body), MAX_UNSENT_BYTES):  # TLS would take it all at once, and hide a stall
+        await response.write(body[start : start + MAX_UNSENT_BYTES])
+    await response.write_eof()
     return response

@@ -5,11 +5,12 @@ One timer looks over all connections, so that no request pays for a timer of its
 
 import asyncio
 import socket
+import ssl
 import struct
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import web
 
@@ -24,6 +25,7 @@ CLIENT_STALLED = "client_stalled"  # what a handler is cancelled with when its c
 IDLE_CONNECTION_SECONDS = 620
 _BACKLOG = 4096
 _READ_BUFFER_BYTES = 2**19  # an agent's request arrives without pausing the socket
+MAX_UNSENT_BYTES = 2**16  # for one client; beyond that, whatever feeds it must wait
 _MAX_UNSENT_IN_KERNEL = 2**17
 _TCP_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)  # Linux's number, which conda's Python lacks
 _LOOKS_PER_TIMEOUT = 10
@@ -74,6 +76,7 @@ class _Connection(web.RequestHandler):
         if sys.version_info < (3, 12) and FAST.shared_task:
             self._loop = cast(asyncio.AbstractEventLoop, LoopWithoutTasks(self._loop))
         self.wire = cast(asyncio.Transport, transport)
+        self.wire.set_write_buffer_limits(MAX_UNSENT_BYTES)  # TLS has a higher mark of its own
         self._connections.add(self)
 
     def connection_lost(self, exc: BaseException | None) -> None:
@@ -111,9 +114,16 @@ class Listener:
         self._server = web.Server(self._handle, handler_cancellation=True)
 
     @asynccontextmanager
-    async def listening(self, host: str, port: int) -> AsyncIterator[None]:
+    async def listening(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> AsyncIterator[None]:
+        """Accept connections. `watch` must run meanwhile."""
         try:
-            bound = await asyncio.get_running_loop().create_server(self._accept, host, port, backlog=_BACKLOG)
+            bound = await asyncio.get_running_loop().create_server(
+                self.accept,
+                **_address(host, port),
+                backlog=_BACKLOG,
+                ssl=tls,
+                ssl_handshake_timeout=self._client_timeout if tls else None,
+            )
         except OSError as error:
             raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
         self.port = bound.sockets[0].getsockname()[1]
@@ -121,11 +131,9 @@ class Listener:
             # The kernel would take megabytes, behind which a slow reader looks like one that has stopped.
             with suppress(OSError):
                 each.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _MAX_UNSENT_IN_KERNEL)
-        watch = asyncio.create_task(self._watch())
         try:
             yield
         finally:
-            watch.cancel()
             bound.close()
             self._server.pre_shutdown()
             await self._server.shutdown(_LAST_WRITES_SECONDS)
@@ -140,7 +148,7 @@ class Listener:
             if not any(connection.wire.get_write_buffer_size() for connection in self._connections):
                 return
 
-    def _accept(self) -> _Connection:
+    def accept(self) -> asyncio.Protocol:
         return _Connection(self._server, self._connections, self._client_timeout)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -151,8 +159,18 @@ class Listener:
         finally:
             connection.handling = None
 
-    async def _watch(self) -> None:
+    async def watch(self) -> None:
+        """Drop the clients that have stopped."""
         while True:
             await asyncio.sleep(self._client_timeout / _LOOKS_PER_TIMEOUT)
             for connection in list(self._connections):
                 connection.look()
+
+
+def _address(host: str, port: int) -> dict[str, Any]:
+    """Say where `create_server` is to listen. Left to itself, it takes `::` for IPv6 alone."""
+    if host not in ("::", "[::]"):
+        return {"host": host, "port": port}
+    if not socket.has_dualstack_ipv6():
+        return {"host": "0.0.0.0", "port": port}
+    return {"sock": socket.create_server(("::", port), family=socket.AF_INET6, dualstack_ipv6=True)}

@@ -8,7 +8,7 @@ from gateway.errors import SetupError
 from gateway.guard.rules.policy import Policy
 from gateway.loaders.policies import PolicyFile
 from gateway.profile.conflicts import check_conflicts
-from gateway.telemetry.logs import log
+from gateway.telemetry.logs import describe_exception, log
 from gateway.telemetry.metrics import Metrics
 
 _POLL_SECONDS = 1
@@ -26,7 +26,7 @@ class Policies:
         self._files = {source: PolicyFile(source) for source in self._users}
         for source, file in self._files.items():
             check_conflicts(self._users[source], file.policy)
-            log.info("policy_loaded", policy=file.policy.name, policy_hash=file.policy.hash)
+            _log_loaded(file.policy)
         self._publish()
 
     def in_force(self, settings: ModelSettings) -> list[Policy]:
@@ -42,22 +42,26 @@ class Policies:
                 self._publish()
 
     async def _reload(self, source: str) -> bool:
+        """Take a file's edit, and say whether there was one. No failure keeps the other files from theirs."""
         file = self._files[source]
         try:
             changed = await asyncio.to_thread(file.reload, partial(check_conflicts, self._users[source]))
         except SetupError as error:
-            self._metrics.reloads.labels(file.policy.name, "failed").inc()
-            log.error(
-                "policy_reload_failed",
-                policy=file.policy.name,
-                policy_hash=file.policy.hash,
-                message=str(error),
-            )
+            self._report_failure(file.policy, message=str(error))
+            return False
+        except Exception as error:
+            if not file.stale:  # it fails anew at each look
+                self._report_failure(file.policy, **describe_exception(error))
+            file.stale = True
             return False
         if changed:
             self._metrics.reloads.labels(file.policy.name, "ok").inc()
-            log.info("policy_loaded", policy=file.policy.name, policy_hash=file.policy.hash)
+            _log_loaded(file.policy)
         return changed
+
+    def _report_failure(self, in_force: Policy, **cause: object) -> None:
+        self._metrics.reloads.labels(in_force.name, "failed").inc()
+        log.error("policy_reload_failed", policy=in_force.name, policy_hash=in_force.hash, **cause)
 
     def _publish(self) -> None:
         metrics, files = self._metrics, self._files.values()
@@ -73,3 +77,7 @@ class Policies:
                 metrics.decisions.labels(
                     policy.name, rule.name, rule.action, "enforce" if policy.enforcing else "audit"
                 )
+
+
+def _log_loaded(policy: Policy) -> None:
+    log.info("policy_loaded", policy=policy.name, policy_hash=policy.hash)

@@ -17,8 +17,8 @@ from gateway.backends.http import Reply
 from gateway.config import Settings
 from gateway.errors import ApiError
 from gateway.fastpaths import FAST
+from gateway.server.listener import MAX_UNSENT_BYTES
 
-_MAX_UNSENT_BYTES = 2**16  # the transport's own high-water mark
 _SMALL_REPLY = (
     b"HTTP/1.1 200 OK\r\nDate: %s\r\n%sContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
 )
@@ -63,7 +63,7 @@ class SmallReply(web.StreamResponse):
             raise ConnectionResetError
         transport.write(self._data)
         self._data = b""
-        if transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:  # requests in a pipeline, and no reader
+        if transport.get_write_buffer_size() > MAX_UNSENT_BYTES:  # requests in a pipeline, and no reader
             await request.writer.drain()
 
     async def write_eof(self, data: bytes = b"") -> None:
@@ -91,7 +91,7 @@ class ClientStream:
         self._keepalive = keepalive
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
-        self._early: list[bytes] = []
+        self._early = bytearray()  # what waits for the head to go out
         self._transport: asyncio.Transport | None = None
         self._chunked = True
         self._behind = False
@@ -104,16 +104,15 @@ class ClientStream:
     def send(self, data: bytes) -> None:
         transport = self._transport
         if transport is None:
-            self._early.append(data)
+            self._early += data
             self._wake.set()
+            if len(self._early) > MAX_UNSENT_BYTES:
+                self._fall_behind()
         elif data and not transport.is_closing():  # an empty chunk would end the body
             transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._chunked else data)
             self._wrote_at = self._loop.time()
-            if transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
-                self._behind = True
-                self._wake.set()
-                if self._source:
-                    self._source.pause()
+            if transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
+                self._fall_behind()
 
     def follow(self, source: Reply | None) -> None:
         """Wait from now on for this reply of the backend; with None, for the head of one."""
@@ -172,9 +171,15 @@ class ClientStream:
         self._transport = self._request.transport
         if self._transport is None:
             raise ConnectionResetError
-        early, self._early = b"".join(self._early), []
-        self.send(early)
+        self.send(bytes(self._early))
+        self._early.clear()
         return response
+
+    def _fall_behind(self) -> None:
+        self._behind = True
+        self._wake.set()
+        if self._source:
+            self._source.pause()
 
     async def _catch_up(self) -> None:
         await self._request.writer.drain()  # the listener drops a client that has stopped reading

@@ -16,7 +16,7 @@ from gateway.server.headers import trace_id_of
 from gateway.server.listener import as_api_error
 from gateway.server.services import Services
 from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult
-from gateway.telemetry.logs import describe_exception
+from gateway.telemetry.logs import describe_exception, log
 from gateway.turn import Turn, TurnSetup
 
 
@@ -28,9 +28,10 @@ class TurnHandler:
         self._request = request
         self._wire = wire
         self._headers = headers
-        key = wire.key_of(request.headers)
         request_id = headers["x-request-id"]
-        self._arrival = Arrival(request_id, trace_id_of(request), wire.name, key, time.perf_counter())
+        self._arrival = Arrival(
+            request_id, trace_id_of(request), wire.name, request.headers, time.perf_counter()
+        )
         # Each is known once the request has got that far.
         self._body: Any = None
         self._model_name: str | None = None
@@ -39,7 +40,7 @@ class TurnHandler:
 
     async def serve(self) -> web.StreamResponse:
         try:
-            self._services.access.check_key(self._arrival.key)
+            self._services.access.check_key(self._wire.key_of(self._request.headers))
             with self._services.admission:
                 self._driver = await self._start()
                 response = await self._driver.run()
@@ -101,7 +102,11 @@ class TurnHandler:
             self._driver.result() if self._driver else None,
         )
         for sink in self._services.sinks:
-            sink.take(result)
+            try:
+                sink.take(result)
+            except Exception as failure:
+                self._services.metrics.sink_failures.inc()
+                log.error("sink_failed", request_id=self._arrival.request_id, **describe_exception(failure))
 
 
 def _drop_frames(error: BaseException | None) -> None:

@@ -8,10 +8,10 @@ from gateway.api.chat.whole import ChatWhole
 from gateway.config import Settings
 from gateway.guard.rules.policy import Decision
 from gateway.jsontext import Json
-from gateway.sinks.result import RequestResult, Sink, outcome_of
+from gateway.sinks.result import Arrival, RequestResult, Sink, outcome_of
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.redaction import redacted
+from gateway.telemetry.redaction import keys_in, redacted
 from gateway.turn import TurnResult
 
 _MAX_NAME = 128
@@ -44,8 +44,7 @@ def _log(settings: Settings, result: RequestResult) -> None:
         for decision in result.turn.decisions:
             _log_decision(decision, arrival.request_id)
     if settings.log_bodies:
-        keys = (*settings.api_key, settings.backend_api_key or "", arrival.key)
-        line |= redacted(_bodies(result), [key for key in keys if len(key) >= _SHORTEST_KEY])
+        line |= redacted(_bodies(result), _keys(settings, arrival))
     if outcome in ("backend_error", "internal_error"):
         log.error("request", **line)
     else:
@@ -89,6 +88,12 @@ def _log_decision(decision: Decision, request_id: str) -> None:
         enforced=decision.enforced,
         condition_failed=decision.failed,
     )
+
+
+def _keys(settings: Settings, arrival: Arrival) -> list[str]:
+    """List the keys to remove, the longest first, since one may be the start of another."""
+    keys = (*settings.api_key, settings.backend_api_key or "", *keys_in(arrival.headers.items()))
+    return sorted((key for key in keys if len(key) >= _SHORTEST_KEY), key=len, reverse=True)
 
 
 def _bodies(result: RequestResult) -> Json:

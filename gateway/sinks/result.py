@@ -1,6 +1,6 @@
 """The value that a request on a guarded route ends in, and what takes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from gateway.errors import ApiError
@@ -23,7 +23,7 @@ class Arrival(NamedTuple):
     request_id: str
     trace_id: str | None
     api: str
-    key: str  # the client's
+    headers: Mapping[str, str]  # the client's, with its keys
     at: float  # by `time.perf_counter`
 
 

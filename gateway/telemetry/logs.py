@@ -1,6 +1,7 @@
 """The one exit for logs. Only fields that are known to be safe get here, and no exception's message does."""
 
 import logging
+import os
 import sys
 import time
 import traceback
@@ -13,6 +14,7 @@ import structlog
 from gateway import jsontext
 from gateway.fastpaths import FAST
 from gateway.jsontext import Json
+from gateway.telemetry.output import LogOutput
 
 
 class _Log:
@@ -29,23 +31,27 @@ class _Log:
 log = _Log()
 
 
-def configure_logging(level: str, log_format: str) -> None:
+def configure_logging(level: str, log_format: str, count_dropped: Callable[[int], None]) -> LogOutput:
+    """Send the log to standard error. Close the result at the end, so that the last lines are written."""
+    # In a process that started without standard error, its number may come to be a client's socket.
+    descriptor = sys.__stderr__.fileno() if sys.__stderr__ else -1
+    sink = LogOutput(descriptor, count_dropped)
     processors: list[Any] = [_json_line]
-    sink: Any = structlog.BytesLogger(sys.stderr.buffer)
-    if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
+    if log_format == "console" or (log_format == "auto" and os.isatty(descriptor)):
         processors = [
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             # Quoted, so that a client's string cannot forge a line or steer the terminal.
-            structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), repr_native_str=True),
+            structlog.dev.ConsoleRenderer(colors=os.isatty(descriptor), repr_native_str=True),
+            lambda _logger, _level, line: line.encode(errors="backslashreplace"),
         ]
-        sink = structlog.PrintLogger(sys.stderr)
     log.use(structlog.wrap_logger(sink, processors, structlog.make_filtering_bound_logger(level)).bind())
     if FAST.direct_log_line and processors == [_json_line] and level in ("debug", "info"):
         # Every request writes one, and a bound logger copies its fields four times on the way.
         log.info_line = lambda fields: sink.msg(_json_line(None, "info", fields))
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
     logging.captureWarnings(True)
+    return sink
 
 
 def _json_line(_logger: object, level: str, fields: Json) -> bytes:

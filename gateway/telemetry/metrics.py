@@ -77,6 +77,12 @@ class Metrics:
         self.backend_errors = counter("backend_errors", "Faults and refusals of the backend.", "kind")
         self.backend_up = Gauge("backend_up", "1 if the last probe of the backend succeeded.", **shared)
         self.loop_lag = histogram("event_loop_lag_seconds", "How late a timer ran.", _LAG)
+        self.request_memory = Gauge("request_memory_bytes", "Set aside for requests in flight.", **shared)
+        self.task_failures = counter(
+            "task_failures", "Background tasks that died and were restarted.", "task"
+        )
+        self.sink_failures = counter("sink_failures", "Results of turns that could not be reported.")
+        self.dropped_lines = counter("log_lines_dropped", "Lines that the log's reader or disk did not take.")
         self._tally: defaultdict[tuple[Counter, tuple[str, ...]], int] = defaultdict(int)
         self.series = cache(_series)
 

@@ -1,7 +1,7 @@
 """What `--log-bodies` leaves out of a body: keys, and the long lists of ids and scores."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 TRUNCATED = "...truncated..."
@@ -15,6 +15,12 @@ _NUMBER_LISTS = re.compile(r"tpot|.*_log_probs", re.DOTALL)
 _KEY_NAMES = re.compile(
     r"(?:.*[-_])?(?:api[-_]?key|authorization|access[-_]token)", re.IGNORECASE | re.DOTALL
 )
+
+
+def keys_in(headers: Iterable[tuple[str, str]]) -> list[str]:
+    """Find the keys in a request's headers, whichever header has them and whether or not it is checked."""
+    values = [value for name, value in headers if _KEY_NAMES.fullmatch(name)]
+    return [words[-1] for value in values if (words := value.split())]  # after a scheme such as `Bearer`
 
 
 def redacted(value: Any, keys: Collection[str] = ()) -> Any:

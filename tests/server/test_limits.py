@@ -96,6 +96,7 @@ async def test_what_is_held(serve, backend, mode, stream, start):
     reply = await gateway.chat(stream=stream, tools=TOOLS)
     assert "--max-held-bytes" in reply.error["message"]
     assert reply.status == (200 if reply.headers["content-type"] == "text/event-stream" else 502)
+    assert reply.headers.get("x-should-retry") == ("false" if reply.status == 502 else None)
     assert (await gateway.chat(stream=stream, tools=TOOLS)).said.content == "Hello."
 
 

@@ -1,0 +1,86 @@
+"""Writes the log's lines, and never makes its caller wait or fail. What cannot be written is dropped."""
+
+import os
+import select
+import stat
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+_MAX_QUEUED_BYTES = 4 * 2**20
+_BATCH_SECONDS = 0.02  # waking a thread for each line would cost more than the line
+_LAST_LINES_SECONDS = 2
+
+
+class LogOutput:
+    """A file is written at once. A pipe, socket or terminal waits for its reader, so it gets a thread."""
+
+    def __init__(self, descriptor: int, count_dropped: Callable[[int], None]) -> None:
+        self._descriptor = descriptor
+        self._count_dropped = count_dropped
+        self._queued = bytearray()
+        self._changed = threading.Condition()
+        self._closed = False
+        self._mid_line = False  # a write has failed half way
+        self._writer: threading.Thread | None = None
+        with suppress(OSError):
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                self._writer = threading.Thread(target=self._write_batches, name="log", daemon=True)
+                self._writer.start()
+
+    def msg(self, line: bytes) -> None:
+        """Take one line, without its end. Any thread may call this."""
+        if self._writer is None:
+            self._write(line + b"\n")
+            return
+        with self._changed:
+            if len(self._queued) >= _MAX_QUEUED_BYTES:
+                self._count_dropped(1)
+                return
+            if not self._queued:
+                self._changed.notify()
+            self._queued += line + b"\n"
+
+    debug = info = warning = error = msg  # as structlog calls it
+
+    def close(self) -> None:
+        """Give the reader a short while to take what is queued."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if self._writer:
+            self._writer.join(_LAST_LINES_SECONDS)
+
+    def _write_batches(self) -> None:
+        while batch := self._next_batch():
+            self._write(batch)
+            time.sleep(_BATCH_SECONDS)
+
+    def _next_batch(self) -> bytes:
+        """Wait for lines. Empty once the output is closed and all are taken."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._queued or self._closed)
+            batch = bytes(self._queued)
+            self._queued.clear()
+        return batch
+
+    def _write(self, lines: bytes) -> None:
+        written = 0
+        try:
+            if self._mid_line:
+                self._write_some(b"\n")
+                self._mid_line = False
+            while written < len(lines):
+                written += self._write_some(memoryview(lines)[written:])
+        except OSError:
+            self._count_dropped(lines.count(b"\n", written))
+            if written:
+                self._mid_line = not lines.endswith(b"\n", 0, written)
+
+    def _write_some(self, data: bytes | memoryview) -> int:
+        while True:
+            try:
+                return os.write(self._descriptor, data)
+            except BlockingIOError:  # whoever shares the pipe has made it non-blocking
+                select.select([], [self._descriptor], [])
