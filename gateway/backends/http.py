@@ -56,7 +56,8 @@ class Reply:
             self.resume()
         return data
 
-    async def read(self, limit: int) -> bytes:
+    async def read(self, limit: int, on_growth: Callable[[int], None] | None = None) -> bytes:
+        """Read the whole body. `on_growth` is told its size so far, and may raise."""
         pieces, size = [], 0
         while data := await self.read_some():
             pieces.append(data)
@@ -65,6 +66,8 @@ class Reply:
                 raise backend_fault(
                     f"sent more than {limit} bytes at once (--max-held-bytes)", "held_limit_exceeded"
                 )
+            if on_growth:
+                on_growth(size)
         return b"".join(pieces)
 
     async def pump(self, consume: Callable[[bytes], T | None]) -> T | None:

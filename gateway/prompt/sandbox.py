@@ -13,6 +13,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
 
 from gateway.errors import SetupError
+from gateway.prompt.deadline import check_deadline
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_ATTRIBUTES = frozenset({"first", "last", "index", "index0", "length", "previtem", "nextitem"})
@@ -74,6 +75,8 @@ _SANDBOX = _Sandbox(
     trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, "jinja2.ext.loopcontrols"]
 )
 _SANDBOX.filters["tojson"] = _to_json
+# A filter that takes the context is not evaluated while compiling.
+_SANDBOX.filters["_check_deadline"] = jinja2.pass_context(lambda _context, _value: check_deadline())
 _SANDBOX.globals["raise_exception"] = _raise_exception
 
 
@@ -87,6 +90,7 @@ def compile_template(
             _rewrite_text(tree, rewrite)
         if before_role:
             _announce_roles(tree, before_role)
+        _check_deadline_in_loops(tree)
         return _SANDBOX.from_string(tree)
     except jinja2.TemplateSyntaxError as error:
         raise SetupError(f"The chat template has an error in line {error.lineno}: {error.message}") from None
@@ -98,6 +102,14 @@ def _rewrite_text(tree: nodes.Template, rewrite: Callable[[str], str]) -> None:
     for literal in tree.find_all(nodes.Const):
         if isinstance(literal.value, str):
             literal.value = rewrite(literal.value)
+
+
+def _check_deadline_in_loops(tree: nodes.Template) -> None:
+    """Some templates take time in the square of the messages, and print nothing meanwhile."""
+    for loop in list(tree.find_all((nodes.For, nodes.Macro))):
+        if isinstance(loop, nodes.For | nodes.Macro):
+            check = nodes.ExprStmt(nodes.Filter(nodes.Const(None), "_check_deadline", [], [], None, None))
+            loop.body.insert(0, check.set_lineno(loop.lineno).set_environment(_SANDBOX))
 
 
 def _announce_roles(tree: nodes.Template, announcement: str) -> None:

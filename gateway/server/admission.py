@@ -3,12 +3,14 @@
 import asyncio
 
 from gateway.errors import ApiError
+from gateway.server.memory import CLAIM, MemoryBudget, MemoryClaim
 
 
 class Admission:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, memory: MemoryBudget) -> None:
         self.draining = False
         self._limit = limit
+        self._memory = memory
         self._tasks: set[asyncio.Task[object]] = set()
         self._expired = False
         self._idle = asyncio.Event()
@@ -17,7 +19,7 @@ class Admission:
         return len(self._tasks)
 
     def __enter__(self) -> None:
-        """Holds a slot for the current task. The end of the drain is raised in it as a 503."""
+        """Give the current task a slot and a memory claim. The end of the drain is raised in it as a 503."""
         if self._expired:
             raise _shutting_down()
         if len(self._tasks) >= self._limit:
@@ -25,10 +27,12 @@ class Admission:
             raise ApiError(503, message, code="too_many_requests", headers={"Retry-After": "1"})
         if task := asyncio.current_task():
             self._tasks.add(task)
+        CLAIM.set(MemoryClaim(self._memory))
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         task = asyncio.current_task()
         self._tasks.discard(task)
+        CLAIM.get().release()
         if self.draining and not self._tasks:
             self._idle.set()
         if self._expired and kind is asyncio.CancelledError and task and not task.uncancel():

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import resource
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -19,18 +20,22 @@ from gateway.profile.parsers import named_parsers
 from gateway.server.access import Access
 from gateway.server.admission import Admission
 from gateway.server.catalog import Catalog
+from gateway.server.cgroup import memory_limit
 from gateway.server.listener import Listener
+from gateway.server.memory import MemoryBudget
 from gateway.server.policies import Policies
 from gateway.server.routes import APIS, Routes
 from gateway.server.self_check import check_fast_paths
 from gateway.server.services import Services
 from gateway.server.supervision import supervise
 from gateway.server.tls import tls_context
+from gateway.server.workers import Workers
 from gateway.sinks import SINKS
 from gateway.telemetry.logs import configure_logging, log
 from gateway.telemetry.metrics import Metrics
 
 _LAG_PROBE_SECONDS = 0.5
+_THREAD_TURN_SECONDS = 0.0005  # the event loop waits this long for a busy thread, after each system call
 _YOUNG_OBJECTS = 10_000  # at Python's 700, every long conversation sets off collections that free nothing
 
 
@@ -51,6 +56,7 @@ async def serve(settings: Settings) -> None:
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
         gc.freeze()  # what start-up has loaded stays for good, and would slow every full collection
         gc.set_threshold(_YOUNG_OBJECTS)
+        sys.setswitchinterval(_THREAD_TURN_SECONDS)
         await signals.get()
         log.info("draining", in_flight=len(services.admission))
         waits = [
@@ -94,12 +100,16 @@ async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener
             settings = _with_embedded_model(settings, settings.model, stack)
         client = HttpClient(settings.backend or "")
         stack.callback(client.close)
-        admission = Admission(settings.max_requests)
+        workers = Workers()
+        stack.callback(workers.close)
+        memory = MemoryBudget(settings.max_request_memory, memory_limit())
+        metrics.request_memory.set_function(memory.used)
+        admission = Admission(settings.max_requests, memory)
         metrics.in_flight.set_function(lambda: len(admission))
         catalog = Catalog(settings, client, metrics, APIS)
         access = Access(settings.api_key, settings.allow_origin)
         sinks = [sink for make in SINKS if (sink := make(settings, metrics))]
-        services = Services(settings, client, metrics, catalog, policies, access, admission, sinks)
+        services = Services(settings, client, metrics, catalog, policies, access, admission, workers, sinks)
 
         listener = await _listen(services, tls, stack)
         _keep_running("backend", catalog.watch, metrics, stack)
@@ -107,7 +117,7 @@ async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener
         _keep_running("loop_lag", partial(_watch_lag, metrics), metrics, stack)
         stack.callback(admission.end_all)
         url = _url_of(settings, listener.port)
-        log.info("listening", url=url, backend=settings.backend)
+        log.info("listening", url=url, backend=settings.backend, max_request_memory=memory.total)
         yield services, listener, url
 
 

@@ -1,6 +1,6 @@
 """Drives one turn: sockets, timers and back-pressure, and nothing else."""
 
-import asyncio
+from functools import partial
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -10,11 +10,14 @@ from gateway.backends.faults import read_error
 from gateway.backends.http import Reply
 from gateway.errors import ApiError
 from gateway.server.bodies import send_whole
+from gateway.server.costs import PER_PROMPT_ID_BYTE, PER_REPLY_BYTE, withheld_cost
 from gateway.server.headers import add_from_backend
+from gateway.server.memory import CLAIM
 from gateway.server.model import LiveModel
 from gateway.server.services import Services
 from gateway.server.stream import ClientStream
 from gateway.turn import Ask, BackendHints, Done, Ended, Exchange, Turn, TurnResult
+from gateway.turn.prepare import BackendRequest
 
 _JSON_BODY = (b"content-type", b"application/json")
 
@@ -35,6 +38,8 @@ class Driver:
         self._headers = headers  # of the client's reply
         self._model = model
         self._encoder = encoder
+        self._claim = CLAIM.get()
+        self._withheld = 0  # the memory of what the backend has streamed and the client has not got
         self._done: Done | None = None
         self._stream: ClientStream | None = None
         if turn.setup.request.stream:
@@ -84,10 +89,7 @@ class Driver:
     async def _send(self, ask: Ask, hints: BackendHints) -> tuple[Reply, Exchange]:
         """Get a 200 from the backend, or raise its refusal."""
         turn = self.turn
-        if turn.token_mode:
-            request = await asyncio.to_thread(turn.prepare, ask, hints)
-        else:
-            request = turn.prepare(ask, hints)
+        request = await self._prepare(ask, hints)
         if ask.opens_turn and request.notes.prefix:
             self._headers["x-turngate-prefix"] = request.notes.prefix
         if self._stream:
@@ -101,6 +103,17 @@ class Driver:
         if ask.opens_turn:
             add_from_backend(reply.headers, self._headers)
         return reply, turn.exchange(request)
+
+    async def _prepare(self, ask: Ask, hints: BackendHints) -> BackendRequest:
+        turn = self.turn
+        if not (turn.token_mode or self._claim.is_large):
+            return turn.prepare(ask, hints)
+        prepare = partial(turn.prepare, ask, hints)
+        request = await self._services.workers.run(prepare, is_large=self._claim.is_large)
+        returns_ids = turn.setup.request.wants_token_ids or turn.setup.profile.settings.return_token_ids
+        if turn.token_mode and returns_ids:
+            self._claim.cover_reply(PER_PROMPT_ID_BYTE * len(request.body))
+        return request
 
     def _pass_on(self, data: bytes) -> None:
         if data and self._stream:
@@ -121,7 +134,7 @@ class Driver:
         if stream:
             stream.follow(reply)
         if not (reply.header(b"content-type") or b"").lower().startswith(b"text/event-stream"):
-            return exchange.end(await reply.read(self._services.settings.max_held_bytes))
+            return exchange.end(await reply.read(self._services.settings.max_held_bytes, self._cover_whole))
 
         def on_read(data: bytes) -> Ended | None:
             """Runs in the backend connection's callback."""
@@ -130,6 +143,12 @@ class Driver:
                 return fed
             if fed and stream:
                 stream.send(fed)
+            else:
+                self._withheld += withheld_cost(data)
+                self._claim.cover_reply(self._withheld)
             return None
 
         return await reply.pump(on_read) or exchange.end()
+
+    def _cover_whole(self, size: int) -> None:
+        self._claim.cover_reply(PER_REPLY_BYTE * size)

@@ -6,8 +6,10 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from gateway.backends.http import Reply
+from gateway.server.costs import PER_SLOW_READER
 from gateway.server.headers import add_from_backend
-from gateway.server.listener import reset
+from gateway.server.listener import MAX_UNSENT_BYTES, reset
+from gateway.server.memory import CLAIM
 from gateway.server.stream import backend_silent, open_response
 
 
@@ -22,6 +24,8 @@ async def relay(
         response = await open_response(request, reply.status, headers, int(length) if length else None)
         try:
             while data:
+                if len(data) > MAX_UNSENT_BYTES and (claim := CLAIM.get(None)):  # a scrape has none
+                    claim.cover_reply(2 * PER_SLOW_READER)
                 await response.write(data)
                 data = await _read_some(reply, idle_timeout)
         except BaseException:

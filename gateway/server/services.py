@@ -13,6 +13,7 @@ from gateway.server.admission import Admission
 from gateway.server.catalog import Catalog
 from gateway.server.headers import bearer, for_backend
 from gateway.server.policies import Policies
+from gateway.server.workers import Workers
 from gateway.sinks.result import Sink
 from gateway.telemetry.metrics import Metrics
 
@@ -26,6 +27,7 @@ class Services:
     policies: Policies
     access: Access
     admission: Admission
+    workers: Workers
     sinks: Sequence[Sink]
 
     @cached_property

@@ -17,7 +17,9 @@ from gateway.backends.http import Reply
 from gateway.config import Settings
 from gateway.errors import ApiError
 from gateway.fastpaths import FAST
+from gateway.server.costs import PER_SLOW_READER
 from gateway.server.listener import MAX_UNSENT_BYTES
+from gateway.server.memory import CLAIM
 
 _SMALL_REPLY = (
     b"HTTP/1.1 200 OK\r\nDate: %s\r\n%sContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
@@ -140,6 +142,7 @@ class ClientStream:
             if self._early:
                 await self._open()
             elif self._behind:
+                CLAIM.get().cover_reply(PER_SLOW_READER)
                 await self._catch_up()
             elif now >= heard_at + settings.idle_timeout:
                 raise backend_silent(settings.idle_timeout)

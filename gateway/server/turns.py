@@ -2,22 +2,30 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from aiohttp import web
 from multidict import CIMultiDict
 
+from gateway import jsontext
 from gateway.api.wire import WireFormat
 from gateway.errors import ApiError, bad_request
+from gateway.prompt.tokens.echo import drop_earlier_ids
 from gateway.server.bodies import error_response, read_json
+from gateway.server.costs import json_cost
 from gateway.server.driver import Driver
 from gateway.server.headers import trace_id_of
 from gateway.server.listener import as_api_error
+from gateway.server.memory import CLAIM
 from gateway.server.services import Services
 from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult
 from gateway.telemetry.logs import describe_exception, log
 from gateway.turn import Turn, TurnSetup
+
+T = TypeVar("T")
 
 
 class TurnHandler:
@@ -58,7 +66,7 @@ class TurnHandler:
         body = await read_json(self._request, settings)
         if services.keeps_messages:
             self._body = body
-        request, encoder = self._wire.decode(body, settings.max_held_bytes)
+        request, encoder = await self._off_loop_if_large(self._wire.decode, body, settings.max_held_bytes)
         if isinstance(request.tools, list) and len(request.tools) > settings.max_tools:
             problem = f"more than {settings.max_tools} tools (--max-tools)"
             raise bad_request("tools", problem, "too_many_tools")
@@ -66,9 +74,17 @@ class TurnHandler:
         self._model_label = services.catalog.key_of(request.model) or OTHER_MODEL
         model = await services.catalog.model(request.model)
         self._model_label = model.label
+        if model.profile.token_mode and await self._off_loop_if_large(drop_earlier_ids, request.messages):
+            CLAIM.get().lower_to(await json_cost(jsontext.dumps(body), settings))
         policies = services.policies.in_force(model.profile.settings)
         setup = TurnSetup(request, model.profile, policies, settings.max_held_bytes, services.keeps_messages)
-        return Driver(services, self._request, self._headers, model, Turn(setup, encoder), encoder)
+        turn = await self._off_loop_if_large(Turn, setup, encoder)
+        return Driver(services, self._request, self._headers, model, turn, encoder)
+
+    async def _off_loop_if_large(self, work: Callable[..., T], *arguments: Any) -> T:
+        if CLAIM.get().is_large:
+            return await self._services.workers.run(partial(work, *arguments), is_large=True)
+        return work(*arguments)
 
     async def _fail(self, cause: Exception) -> web.StreamResponse:
         """Tell the client: in its stream if that has begun, else by the status."""

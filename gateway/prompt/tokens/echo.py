@@ -5,6 +5,7 @@ from typing import Any
 
 from gateway.errors import bad_request
 from gateway.jsontext import Json
+from gateway.prompt.template import ECHOED_FIELDS
 
 PREFIX_OUTCOMES = frozenset(
     {
@@ -47,6 +48,18 @@ def read_echo(messages: list[Json], vocab_size: int) -> Echo | str:
     if not prompt_ids or sampled_ids is None:
         return "incomplete"
     return Echo(position, prompt_ids, sampled_ids)
+
+
+def drop_earlier_ids(messages: list[Any]) -> bool:
+    """Empty the echoed lists of all assistant messages but the last, and say whether there were any.
+
+    Nothing reads them, and together they grow with the square of a rollout's length.
+    """
+    turns = [each for each in messages if isinstance(each, dict) and each.get("role") == "assistant"]
+    echoed = [(turn, field) for turn in turns[:-1] for field in ECHOED_FIELDS if turn.get(field)]
+    for turn, field in echoed:
+        turn[field] = []
+    return bool(echoed)
 
 
 def check_ids(ids: Any, vocab_size: int, param: str) -> None:

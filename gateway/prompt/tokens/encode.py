@@ -21,9 +21,6 @@ from gateway.prompt.tokens.tokenizer import Tokenizer
 
 __all__ = ["PREFIX_OUTCOMES", "Prompt", "PromptEncoder"]
 
-_SLICE_CHARACTERS = 2**16
-_MOST_CHARACTERS_A_TOKEN = 8  # on average, in ordinary text
-
 
 @dataclass(frozen=True)
 class Prompt:
@@ -123,9 +120,8 @@ class PromptEncoder:
     def _from_text(self, conversation: Conversation, layout: _Layout, outcome: str) -> Prompt:
         repaired = repair(conversation, self._quirks)
         marked = self._render(repaired, layout)
-        return Prompt(
-            self._segments.encode(marked), self._opening(repaired, layout, marked), outcome, repaired.repairs
-        )
+        ids = self._segments.encode_within(layout.context_length, marked)
+        return Prompt(ids, self._opening(repaired, layout, marked), outcome, repaired.repairs)
 
     def _splice(self, conversation: Conversation, layout: _Layout, echo: Echo) -> Prompt | str:
         """The prompt that starts with the echoed ids, or the outcome that says why there is none."""
@@ -139,9 +135,8 @@ class PromptEncoder:
             marked = self._render(repaired, layout)
         except ApiError:  # it may quote the stand-in; if the request is at fault, its own rendering says so
             return "no_seam"
-        remainder = self._splicer.remainder(
-            repaired, marked, ids if echo.sampled_ids is None else echo.sampled_ids
-        )
+        sampled = ids if echo.sampled_ids is None else echo.sampled_ids
+        remainder = self._splicer.remainder(repaired, marked, sampled, layout.context_length)
         if remainder is None:
             return "no_seam"
         return Prompt(ids + remainder, self._opening(repaired, layout, marked), "kept", repaired.repairs)
@@ -169,7 +164,7 @@ class PromptEncoder:
 
     def _render(self, repaired: Conversation, layout: _Layout) -> str:
         try:
-            marked = self._template.render(
+            return self._template.render(
                 repaired,
                 add_generation_prompt=layout.add_generation_prompt,
                 continue_final_message=layout.continue_final_message,
@@ -178,21 +173,6 @@ class PromptEncoder:
         except TemplateError as error:
             problem = f"The chat template refused this request: {well_formed(str(error))}"
             raise bad_request(None, problem, code="template_error") from None
-        if layout.context_length:
-            self._refuse_far_too_long(marked, layout.context_length)
-        return marked
-
-    def _refuse_far_too_long(self, marked: str, context_length: int) -> None:
-        """Tokenizing takes over a hundred bytes a character, so such a text is first counted in slices."""
-        if len(marked) <= max(_MOST_CHARACTERS_A_TOKEN * context_length, _SLICE_CHARACTERS):
-            return
-        # Echoed ids take the place of all that comes before their stand-in.
-        text, count = self._plain(marked.rpartition(self._splicer.sentinel)[2]), 0
-        for start in range(0, len(text), _SLICE_CHARACTERS):
-            count += len(self._tokenizer.encode(text[start : start + _SLICE_CHARACTERS]))
-            if count > 1.1 * context_length:  # each cut may add a token or two
-                problem = f"The maximum context length is {context_length} tokens; the prompt has more."
-                raise bad_request("messages", problem, "context_length_exceeded")
 
     def _plain(self, marked: str) -> str:
         return well_formed(self._markers.unmark(marked))

@@ -66,7 +66,9 @@ class Splicer:
             del repaired.messages[extra]
         return repaired
 
-    def remainder(self, conversation: Conversation, marked: str, sampled: list[int]) -> list[int] | None:
+    def remainder(
+        self, conversation: Conversation, marked: str, sampled: list[int], limit: int | None
+    ) -> list[int] | None:
         """The ids that follow `sampled`, given a conversation with a stand-in and its rendering."""
         _, found, after = marked.rpartition(self.sentinel)
         seam = self._find_seam(conversation, after) if found else None
@@ -76,7 +78,7 @@ class Splicer:
         start = self._start(seam, after, stopped)
         if start is None:
             return None
-        ids = self._segments.encode(after[start:], after_token=True)
+        ids = self._segments.encode_within(limit, after[start:], after_token=True)
         # Whichever end token the model chose stands for the template's, unless that names the next speaker.
         if (
             stopped

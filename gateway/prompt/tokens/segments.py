@@ -7,13 +7,16 @@ whether it starts the prompt. A conversation's next turn therefore encodes only 
 import sys
 import threading
 from array import array
+from collections.abc import Iterator
 from contextlib import suppress
 from operator import itemgetter
 
 from cachetools import LRUCache
 
 from gateway.errors import bad_request
+from gateway.prompt.deadline import check_deadline
 from gateway.prompt.tokens.markers import ID_DIGITS, Placeholders
+from gateway.prompt.tokens.slices import SLICE_CHARACTERS, encode_in_slices
 from gateway.prompt.tokens.tokenizer import Tokenizer
 
 CACHE_BYTES = 64 * 2**20
@@ -39,12 +42,17 @@ class SegmentEncoder:
 
     def encode(self, marked: str, *, after_token: bool = False) -> list[int]:
         """`after_token` says that the text continues a prompt. Raises a 400 if text yields a special id."""
+        return self.encode_within(None, marked, after_token=after_token)
+
+    def encode_within(self, limit: int | None, marked: str, *, after_token: bool = False) -> list[int]:
+        """Encode, but stop with a 400 as soon as the ids are known to be far more than `limit`."""
         token_ids, (first, *others) = self._split(marked)
-        known = self._encode_all(others, after_token=True)
-        ids = array("I", self._encode_all([first], after_token=after_token)[first])
+        known = self._encode_all(others, limit, after_token=True)
+        ids = array("I", self._encode_all([first], limit, after_token=after_token)[first])
         for token_id, segment in zip(token_ids, others, strict=True):
             ids.append(token_id)
             ids += known[segment]
+            _refuse_over(limit, len(ids))
         return ids.tolist()
 
     def _split(self, marked: str) -> tuple[list[int], list[str]]:
@@ -60,21 +68,46 @@ class SegmentEncoder:
             segments.append(segment.lstrip(_WHITE_SPACE) if token.rstrip else segment)
         return token_ids, segments
 
-    def _encode_all(self, segments: list[str], *, after_token: bool) -> dict[str, "array[int]"]:
+    def _encode_all(
+        self, segments: list[str], limit: int | None, *, after_token: bool
+    ) -> dict[str, "array[int]"]:
         distinct = set(segments)
         known = {}
         with self._lock:
             for segment in distinct:
                 if entry := self._cache.get((segment, after_token)):
                     known[segment], _ = entry
-        if new := list(distinct - known.keys()):
-            for segment, ids in zip(new, self._tokenizer.encode(new, after_token=after_token), strict=True):
-                self._refuse_special(ids)
-                known[segment] = array("I", ids)
-                size = sys.getsizeof(segment) + sys.getsizeof(known[segment]) + _ENTRY_BYTES
-                with self._lock, suppress(ValueError):  # an entry that is larger than the cache is refused
-                    self._cache[segment, after_token] = (known[segment], size)
+        new = list(distinct - known.keys())
+        count = 0
+        for segment, ids in self._tokenize(new, after_token=after_token):
+            check_deadline()
+            self._refuse_special(ids)
+            known.setdefault(segment, array("I")).extend(ids)
+            count += len(ids)
+            _refuse_over(limit, count)
+        for segment in new:
+            size = sys.getsizeof(segment) + sys.getsizeof(known[segment]) + _ENTRY_BYTES
+            with self._lock, suppress(ValueError):  # an entry that is larger than the cache is refused
+                self._cache[segment, after_token] = (known[segment], size)
         return known
+
+    def _tokenize(self, segments: list[str], *, after_token: bool) -> Iterator[tuple[str, list[int]]]:
+        """Yield each segment with its ids, a long one in parts. The tokenizer gets about a slice at once."""
+        batch: list[str] = []
+        size = 0
+        for segment in segments:
+            if len(segment) > SLICE_CHARACTERS:
+                for ids in encode_in_slices(self._tokenizer, segment, after_token=after_token):
+                    yield segment, ids
+                continue
+            batch.append(segment)
+            size += len(segment)
+            if size > SLICE_CHARACTERS:
+                yield from zip(batch, self._tokenizer.encode(batch, after_token=after_token), strict=True)
+                batch = []
+                size = 0
+        if batch:
+            yield from zip(batch, self._tokenizer.encode(batch, after_token=after_token), strict=True)
 
     def _refuse_special(self, ids: list[int]) -> None:
         """Some vocabularies reach a special token from plain text, as a piece or as the unknown token."""
@@ -85,3 +118,10 @@ class SegmentEncoder:
                 f"{self._special[min(found)].content!r}",
                 code="special_token_in_text",
             )
+
+
+def _refuse_over(limit: int | None, count: int) -> None:
+    """A prompt that is only a little too long is finished, so that its refusal can give the count."""
+    if limit and count > limit + SLICE_CHARACTERS:
+        problem = f"The maximum context length is {limit} tokens; the prompt has more."
+        raise bad_request("messages", problem, "context_length_exceeded")

@@ -1,0 +1,44 @@
+"""Lets the caller stop a prompt that is being rendered or tokenized. Nothing else can stop a thread."""
+
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class DeadlinePassed(BaseException):
+    """Like a cancellation, it is no `Exception`, so that nothing takes it for a fault of the template."""
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._started = 0.0
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Call `work`, and start the clock. Raises DeadlinePassed."""
+        self._started = time.monotonic()
+        outer = _CURRENT.set(self)
+        try:
+            return work()
+        finally:
+            _CURRENT.reset(outer)
+
+    def end_now(self) -> None:
+        """Any thread may call this."""
+        self._seconds = -1
+
+    def has_passed(self) -> bool:
+        return time.monotonic() - self._started > self._seconds
+
+
+_CURRENT: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
+
+
+def check_deadline() -> None:
+    """Raise DeadlinePassed if the work that calls this is to stop."""
+    deadline = _CURRENT.get()
+    if deadline and deadline.has_passed():
+        raise DeadlinePassed

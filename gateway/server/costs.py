@@ -1,0 +1,52 @@
+"""Estimates, in bytes, of the most memory that serving a request takes at one time."""
+
+import random
+
+from gateway.config import Settings
+from gateway.server.pacing import LARGE_BYTES, slices_of
+
+PER_REQUEST = 2**15
+PER_SLOW_READER = 2**19  # a read from the backend, and what was unsent before it
+PER_PROMPT_ID_BYTE = 10  # ids that go back to the client are kept as objects, and written twice
+PER_REPLY_BYTE = 4  # as received, decoded, parsed and encoded again
+_PER_BYTE = 4  # as received, the decoder's copy, the strings, and the request to the backend
+_PER_WIDE_BYTE = 8  # one emoji makes each character of its string take four bytes
+_PER_RENDERED_WIDE_BYTE = 16  # token mode has three more copies of such a string
+_PER_VALUE = 64
+_PER_CONTAINER = 400  # cleaning and rendering copy it
+_SAMPLE_BYTES = 4096
+_USUAL_EVENT_LINE = 100  # half of the envelope around a token
+
+
+async def json_cost(body: bytes, settings: Settings) -> int:
+    """Estimate a request's cost. Punctuation in strings counts, as past arguments are decoded too."""
+    per_byte = _PER_BYTE
+    if len(body) > LARGE_BYTES and await _may_be_wide(body):
+        may_be_rendered = any(each.mode == "tokens" for each in (settings, *settings.models.values()))
+        per_byte = _PER_RENDERED_WIDE_BYTE if may_be_rendered else _PER_WIDE_BYTE
+    return PER_REQUEST + per_byte * len(body) + _structure_cost(body)
+
+
+def withheld_cost(events: bytes) -> int:
+    """Estimate what stays of a stream's events when nothing of them goes on to the client."""
+    return PER_REPLY_BYTE * max(len(events) - _USUAL_EVENT_LINE * events.count(b"\n"), 0)
+
+
+async def _may_be_wide(body: bytes) -> bool:
+    async for piece in slices_of(body):
+        if not piece.isascii() or b"\\u" in piece:
+            return True
+    return False
+
+
+def _structure_cost(body: bytes) -> int:
+    """Count in a sample, since counting in all would cost as much as decoding."""
+    if len(body) < _SAMPLE_BYTES:
+        return 0
+    # Rows of one length would always show the same column to a single step.
+    longest_step = len(body) // (_SAMPLE_BYTES // 16)
+    steps = [random.randint(longest_step // 2, longest_step) for _ in range(8)]
+    sample = b"".join([body[random.randrange(step) :: step] for step in steps])
+    values = sample.count(b",") + sample.count(b":")
+    containers = sample.count(b"[") + sample.count(b"{")
+    return (values * _PER_VALUE + containers * _PER_CONTAINER) * len(body) // len(sample)

@@ -1,0 +1,39 @@
+"""Threads for building prompts, in which quick work never waits behind slow work.
+
+Nobody knows beforehand what a template will cost. So work starts in a lane with a short deadline, and if that
+passes it starts again in the next. Few threads run at once, which also bounds the tokenizer's memory.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from gateway.errors import bad_request
+from gateway.prompt.deadline import Deadline, DeadlinePassed
+
+T = TypeVar("T")
+
+_LANES = ((0.1, 2), (2, 2), (30, 1))  # the seconds that each allows, and its threads
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._lanes = [(seconds, ThreadPoolExecutor(threads)) for seconds, threads in _LANES]
+
+    async def run(self, work: Callable[[], T], *, is_large: bool = False) -> T:
+        """Run work that may be repeated, until it ends or is cancelled. Raises a 400 if it is too slow."""
+        for seconds, threads in self._lanes[1:] if is_large else self._lanes:
+            deadline = Deadline(seconds)
+            try:
+                with suppress(DeadlinePassed):
+                    return await asyncio.get_running_loop().run_in_executor(threads, deadline.run, work)
+            finally:
+                deadline.end_now()
+        problem = f"The prompt took over {seconds:g} s to render and tokenize. Shorten the conversation."
+        raise bad_request("messages", problem, "prompt_too_slow")
+
+    def close(self) -> None:
+        for _, threads in self._lanes:
+            threads.shutdown(wait=False)
