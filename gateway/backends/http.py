@@ -285,7 +285,8 @@ class HttpClient:
             reply = (connection or await self._connect()).send(head, body, reusable=reusable)
             try:
                 await reply.wait_for_head()
-            except _StaleConnectionError:
+            except _StaleConnectionError as stale:
+                stale.__traceback__ = None  # the reply keeps it, and its frames would keep the whole turn
                 if connection is None:
                     raise backend_fault(
                         "closed the connection without a reply", "backend_broke_off"
