@@ -81,3 +81,5 @@ class Policies:
 
 def _log_loaded(policy: Policy) -> None:
     log.info("policy_loaded", policy=policy.name, policy_hash=policy.hash)
+    for warning in policy.warnings:
+        log.warning("policy_advice", policy=policy.name, message=warning)

@@ -74,12 +74,16 @@ class TurnHandler:
         self._model_label = services.catalog.key_of(request.model) or OTHER_MODEL
         model = await services.catalog.model(request.model)
         self._model_label = model.label
-        if model.profile.token_mode and await self._off_loop_if_large(drop_earlier_ids, request.messages):
-            CLAIM.get().lower_to(await json_cost(jsontext.dumps(body), settings))
+        if model.profile.token_mode:
+            await self._drop_unread(request.messages, body)
         policies = services.policies.in_force(model.profile.settings)
         setup = TurnSetup(request, model.profile, policies, settings.max_held_bytes, services.keeps_messages)
         turn = await self._off_loop_if_large(Turn, setup, encoder)
         return Driver(services, self._request, self._headers, model, turn, encoder)
+
+    async def _drop_unread(self, messages: list[Any], body: Any) -> None:
+        if await self._off_loop_if_large(drop_earlier_ids, messages):
+            CLAIM.get().lower_to(await json_cost(jsontext.dumps(body), self._services.settings))
 
     async def _off_loop_if_large(self, work: Callable[..., T], *arguments: Any) -> T:
         if CLAIM.get().is_large:
