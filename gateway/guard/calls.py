@@ -22,6 +22,7 @@ class WrittenCall:
     outcome: str | None = None  # None until it is decided
     id: str | None = None  # as written
     extra: Json = field(default_factory=dict)
+    refusal: str | None = None  # the messages of the rules that stopped it
 
 
 class CallGate:
@@ -64,6 +65,7 @@ class CallGate:
         outcomes = dict.fromkeys(verdict.delivered, "delivered") | dict.fromkeys(verdict.denied, "denied")
         for index, call in enumerate(call for call in self.calls if call.name):
             call.outcome = call.outcome or outcomes.get(index, otherwise)
+            call.refusal = verdict.refusals.get(index)
 
     def release(self, indexes: list[int]) -> list[Call]:
         """Write out some proposed calls, from the values that policy judged: a client can read no others."""

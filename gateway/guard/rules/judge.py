@@ -21,11 +21,15 @@ NOT_RUN = "Not run."
 @dataclass(slots=True)
 class Verdict:
     delivered: list[int]  # indexes into the proposed calls
-    denied: list[int] = field(default_factory=list)  # those that a `deny` or `retry` rule stopped
+    refusals: dict[int, str] = field(default_factory=dict)  # for each call that rules stopped, their messages
     message: str | None = None  # to add to the content, when no call is left
     say: str | None = None  # the content must be exactly this
     retry: dict[int, str] | None = None  # a result for every whole call; nothing is delivered
     decisions: list[Decision] = field(default_factory=list)
+
+    @property
+    def denied(self) -> list[int]:
+        return sorted(self.refusals)
 
 
 @dataclass(slots=True)
@@ -88,14 +92,13 @@ class Judge:
                 stopping.append(match)
                 if again:
                     retrying.append(match)
-        denied = {match.index for match in stopping}
-        verdict.denied = sorted(denied)
+        verdict.refusals = _by_call(stopping)
 
         if retrying:
             retries.update({match.key for match in retrying})
-            verdict.retry = _results(whole, retrying)
+            verdict.retry = dict.fromkeys(whole, NOT_RUN) | _by_call(retrying)
             return verdict
-        allowed = [index for index in whole if index not in denied]
+        allowed = [index for index in whole if index not in verdict.refusals]
         verdict.delivered = allowed[:1] if only_first else allowed
         if not allowed:
             verdict.message = _joined(stopping)
@@ -140,15 +143,16 @@ class Judge:
                 enforced = spoken and policy.enforcing
                 verdict.decisions.append(match.decision(calls[match.index].name, "say", enforced))
                 if enforced:
-                    verdict.say = match.message()
+                    verdict.say = match.message
 
 
-def _results(whole: list[int], retrying: list[Firing]) -> dict[int, str]:
-    by_call: dict[int, list[Firing]] = {index: [] for index in whole}
-    for match in retrying:
-        by_call[match.index].append(match)
-    return {index: _joined(matches) if matches else NOT_RUN for index, matches in by_call.items()}
+def _by_call(firings: Iterable[Firing]) -> dict[int, str]:
+    """Give the messages for each call."""
+    by_call: dict[int, list[Firing]] = {}
+    for firing in firings:
+        by_call.setdefault(firing.index, []).append(firing)
+    return {index: _joined(each) for index, each in by_call.items()}
 
 
 def _joined(matches: Iterable[Firing]) -> str:
-    return "\n\n".join(dict.fromkeys(match.message() for match in matches))
+    return "\n\n".join(dict.fromkeys(match.message for match in matches))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # this loads CEL
 MAX_READINGS = 8
 
 
-@dataclass(slots=True)
+@dataclass
 class Firing:
     """A rule whose condition held for a call, or failed."""
 
@@ -31,6 +31,7 @@ class Firing:
     def key(self) -> tuple[str, str]:
         return self.policy.name, self.rule.name
 
+    @cached_property
     def message(self) -> str:
         facts = self.facts
         return "".join(

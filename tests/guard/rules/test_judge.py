@@ -20,6 +20,7 @@ def test_a_denied_call_goes_and_the_others_stay():
 def test_distinct_messages_are_joined_when_no_call_is_left():
     first, second = policy_of({"message": "A"}, {"tools": ["g"], "message": "B"}), policy_of({"message": "A"})
     assert decide(judge_of(first, second), "f", "g", "g").message == "A\n\nB"
+    assert decide(judge_of(first, second), "f", "g").refusals == {0: "A", 1: "A\n\nB"}
 
 
 @pytest.mark.parametrize(
