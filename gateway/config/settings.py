@@ -61,6 +61,9 @@ class ModelSettings(BaseModel):
     reasoning_field: Literal["auto", "reasoning", "reasoning_content", "both"] = _setting(
         "auto", None, "The name of reasoning in replies; `auto`: the one that this kind of backend uses."
     )
+    media: Literal["auto", "pass", "placeholder"] = _setting(
+        "auto", None, "Send images and files, or a line of text; `auto`: text if a tool's are refused."
+    )
     stream_arguments: bool = _setting(
         False, None, "Send calls while they are written. A call that breaks off ends in an error."
     )

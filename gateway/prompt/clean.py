@@ -167,7 +167,7 @@ class _History:
         if not isinstance(content, list) or not all(isinstance(part, dict | str) for part in content):
             raise bad_request(f"messages.{position}.content", "must be a string or a list of parts")
         parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
-        texts = [_text_of(part) for part in parts]
+        texts = [text_of_part(part) for part in parts]
         if None in texts:
             return parts
         self._repairs["text_parts"] += 1
@@ -247,7 +247,8 @@ def _ids_if_clean(calls: Any) -> dict[str, None] | None:
     return ids
 
 
-def _text_of(part: Json) -> str | None:
+def text_of_part(part: Json) -> str | None:
+    """Give the text of a part of a message, or None for media."""
     kind = part.get("type", "text")
     if kind not in ("text", "input_text", "output_text", "refusal"):
         return None

@@ -7,6 +7,7 @@ from gateway.prompt.clean import Conversation
 from gateway.prompt.repairs.effort import with_nearest_effort
 from gateway.toolset import Toolset
 from gateway.turn.ask import TurnSetup
+from gateway.turn.media import replace_media
 
 RequestStep = Callable[[Conversation, TurnSetup], Conversation]  # may raise a 400
 
@@ -26,4 +27,4 @@ def fit_effort(conversation: Conversation, setup: TurnSetup) -> Conversation:
     return with_nearest_effort(conversation, setup.profile.quirks.refused_efforts)
 
 
-REQUEST_STEPS: list[RequestStep] = [check_tool_choice, fit_effort]
+REQUEST_STEPS: list[RequestStep] = [check_tool_choice, fit_effort, replace_media]

@@ -20,6 +20,7 @@ from gateway.guard.rules.judge import Judge
 from gateway.parsing.reading import Expectation
 from gateway.prompt.clean import clean
 from gateway.toolset import Toolset
+from gateway.turn import media, output_limit
 from gateway.turn.ask import Ask, BackendHints, TurnSetup, first_asks
 from gateway.turn.exchange import Exchange
 from gateway.turn.prepare import BackendRequest, chat_request, token_request
@@ -40,17 +41,24 @@ class Done(NamedTuple):
 class Turn:
     def __init__(self, setup: TurnSetup, encoder: Encoder) -> None:
         """Raises a 400 for a request that cannot be served."""
+        self._encoder = encoder
+        self._writer = ReplyWriter(encoder, setup)
+        self._exchange: Exchange | None = None
+        self._exchanges: list[ExchangeResult] = []
+        self._begin(setup)
+
+    def _begin(self, setup: TurnSetup) -> None:
         request = setup.request
         profile = setup.profile
         conversation = clean(request, profile.settings.default_chat_template_kwargs)
         for step in REQUEST_STEPS:
             conversation = step(conversation, setup)
+        if output_limit.exceeds_context(setup):
+            setup = output_limit.without_limit(setup, conversation)
 
         self.setup = setup
         # Images and audio cannot be sent as ids.
         self.token_mode = profile.token_mode if profile.token_mode and not conversation.has_media else None
-        self._encoder = encoder
-        self._writer = ReplyWriter(encoder, setup)
         self._judge = Judge(setup.policies, conversation, Toolset(conversation.tools), request.model or "")
         self._rules = _reply_rules(setup, as_ids=bool(self.token_mode))
 
@@ -59,8 +67,6 @@ class Turn:
         self._prompt = PromptNotes(conversation.repairs)
         self._choices: dict[int, Choice] = {}
         self._counters: list[ReasoningCounter] = []
-        self._exchange: Exchange | None = None
-        self._exchanges: list[ExchangeResult] = []
 
     def next(self) -> Ask | Done:
         """Say what the backend must generate next, or end the reply."""
@@ -97,8 +103,14 @@ class Turn:
         if self._exchange and self._exchange.result().had_output:
             raise error
         self._put_exchange_away()
+        if not ask_again and output_limit.may_be_to_blame(self.setup, error):
+            self.setup = output_limit.without_limit(self.setup, ask.conversation, error.message)
+            ask_again = True
         if ask_again:
             self._asks.appendleft(ask)
+            return b""
+        if ask.opens_turn and media.was_refused(self.setup, ask.conversation, error):
+            self._begin(media.as_text_only(self.setup))
             return b""
         if ask.reason not in ("rescue", "budget"):
             raise error
