@@ -148,6 +148,13 @@ class Toolset:
         parameters = self.functions.get(name, {}).get("parameters")
         return Schema([parameters], parameters)
 
+    def stated_type(self, name: str, key: str) -> Any:
+        """The `type` that a tool's schema itself gives one argument, with no union or reference followed."""
+        try:
+            return self.functions[name]["parameters"]["properties"][key]["type"]
+        except (KeyError, TypeError):
+            return None
+
     def is_definition(self, name: str, arguments: Any) -> bool:
         """Whether what stands in place of a call's arguments is a schema of them."""
         if not (isinstance(arguments, dict) and arguments.get("type") == "object"):

@@ -84,7 +84,7 @@ class OutputParser:
         reading = self._reading
         if self._needs_grammar and not self._needs_grammar(text):
             kind = reading.plain_text_kind
-            if kind and not reading.held_newlines:
+            if kind and not reading.held_newlines and text[-1] != "\n":
                 if kind is Content and reading.wants_calls:
                     reading.prose.unread.append(text)
                 return [kind(text)]
@@ -132,5 +132,6 @@ class OutputParser:
 
 @cache
 def _finder(of_markers: str, of_end_tokens: str) -> Callable[[str], object]:
-    """Finds a character with which a marker, or the framing before one, can begin."""
-    return re.compile(f"[\n{re.escape(of_markers + of_end_tokens)}]").search
+    """Finds a character with which a marker can begin."""
+    characters = re.escape(of_markers + of_end_tokens)
+    return re.compile(f"[{characters}]" if characters else "(?!)").search

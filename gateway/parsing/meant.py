@@ -49,9 +49,9 @@ def read_calls_unless_quoted(reading: Reading, tool_format: ToolFormat) -> Steps
     preview = yield from preview_calls(reading, tool_format, (quotation.closer,))
     if not (preview.has_calls and quotation.needs_closer):
         reading.emit(Content, preview.text, hold_newlines=True)
-    elif (yield from _closes_amid_prose(reading.scanner, quotation)):
-        reading.emit(Content, preview.text)
-        reading.prose.unread.clear()  # backticks and line breaks in a call's values end no quotation
+    elif reading.prose.closer_is_ahead or (yield from _closes_amid_prose(reading.scanner, quotation)):
+        reading.prose.closer_is_ahead = True
+        reading.emit_quoted(preview.text)
     else:
         reading.prose.forget_quotation()
         reading.scanner.push_back(preview.text)

@@ -27,6 +27,7 @@ class Prose:
     def __init__(self) -> None:
         self.unread = ["\n"]
         self.last_character = "\n"
+        self.closer_is_ahead = False  # of the open quotation: it has been seen, and need not be sought again
         self._is_first_reading = True
         self._fence = ""
         self._ticks = ""
@@ -66,6 +67,7 @@ class Prose:
                 self._note_run(token, starts_line=token.start() == line_start)
             else:
                 line_start = token.end()
+                self.closer_is_ahead &= bool(self._fence)
                 self._ticks = ""
                 self._in_block_quote = bool(token["block_quote"])
         return text
@@ -77,6 +79,8 @@ class Prose:
         def precedes(pattern: re.Pattern[str]) -> bool:
             return bool(pattern.match(token.string, token.end()))
 
+        if run == self._ticks or (self._fence and run.startswith(self._fence)):
+            self.closer_is_ahead = False
         if self._fence:
             if run.startswith(self._fence) and (precedes(_LINE_END) or (starts_line and not precedes(_WORD))):
                 self._fence = ""

@@ -73,6 +73,13 @@ class Reading:
             self.held_newlines += len(text) - len(body)
             self._newline_kind = kind
 
+    def emit_quoted(self, markup: str) -> None:
+        """Report a quoted call as content. Backticks and line breaks in its values end no quotation."""
+        self.release_newlines()
+        self.ends_in_call = False
+        if markup:
+            self.events.append(Content(markup))
+
     def release_newlines(self) -> None:
         if self.held_newlines:
             self.events.append(self._newline_kind(self.take_newlines()))

@@ -40,7 +40,7 @@ def mend_markup(
             if _JSON_OBJECT.search(text, 0, _HEAD_LENGTH):
                 raise of_json from None
             raise
-    calls = [call if broken and call.kinds else replace(call, kinds=(kind, *call.kinds)) for call in calls]
+    calls = [call if broken and call.kinds else call._replace(kinds=(kind, *call.kinds)) for call in calls]
     return [fit_call(call, tools) for call in calls], prose
 
 

@@ -16,6 +16,7 @@ ARGUMENT_KEYS = (*_USUAL_KEYS, "args", "params", "input")
 LABEL_KEYS = ("type", "id", "tool_call_id", "index")  # they say nothing about what the call does
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,99})?")
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None}
+_PLAIN_TYPES = {str: ("string",), int: ("integer", "number")}
 _MAY_BE_TYPED = re.compile(r"[-0-9]|\s*[\[{]|(?:[tT]rue|[fF]alse|null)\Z")
 
 
@@ -23,6 +24,17 @@ def offered_name(written: object, tools: Toolset) -> str | None:
     """The one tool that a written name means."""
     names = tools.resembling(written) if isinstance(written, str) else []
     return names[0] if len(names) == 1 else None
+
+
+def plainly_fits(call: MendedCall, tools: Toolset) -> bool:
+    """A cheap test that most good calls pass. It reads no more of the schema than the type of a member."""
+    if call.name not in tools or not call.arguments.keys().isdisjoint(ARGUMENT_KEYS):
+        return False
+    return all(
+        tools.stated_type(call.name, key) in _PLAIN_TYPES.get(type(value), ())
+        for key, value in call.arguments.items()
+        if _is_suspect(value)
+    )
 
 
 def fit_call(call: MendedCall, tools: Toolset) -> MendedCall:

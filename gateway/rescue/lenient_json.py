@@ -107,11 +107,11 @@ class LenientJson:
 
     def _string_without_opener(self, delimiter: str) -> str | None:
         """Text up to a delimiter that closes it, unless another member may begin in between."""
+        if self._text[self._position - 1] not in ":=":  # a blank may be the value's, a comma a list's
+            return None
         next_key = _NEXT_KEY.search(self._text, self._position)
         end = self._text.find(delimiter, self._position, next_key.start() if next_key else len(self._text))
         if end < 0 or not self._text.startswith((",", "}"), end + len(delimiter)):
-            return None
-        if self._text[self._position - 1] not in ":=":  # a blank may be the value's, a comma a list's
             return None
         return self._verbatim(delimiter)
 

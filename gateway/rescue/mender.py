@@ -9,7 +9,7 @@ from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Conten
 from gateway.parsing.engine import Syntax
 from gateway.parsing.reading import Expectation
 from gateway.rescue.broken import give_up, mend_markup
-from gateway.rescue.fitting import fit_call
+from gateway.rescue.fitting import fit_call, plainly_fits
 from gateway.rescue.held import with_markup_joined, without_repeats, without_wrapping
 from gateway.rescue.leading import HEAD_LENGTH, may_be_only_calls
 from gateway.rescue.slip import MendedCall, UnmendableError
@@ -112,7 +112,8 @@ class Mender:
 
     def _end_call(self, start: CallStart, end: CallEnd, out: list[Parsed]) -> None:
         call = MendedCall(start.name, end.arguments)
-        if call == self._last_call or fit_call(call, self._tools).kinds:
+        fits = plainly_fits(call, self._tools) or not fit_call(call, self._tools).kinds
+        if call == self._last_call or not fits:
             self._held += (start, end)
         else:
             self._last_call = call

@@ -1,7 +1,6 @@
 """What mending yields: a call with the kinds of repair that it took, or the reason for giving up."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from gateway.jsontext import Json
 
@@ -9,8 +8,7 @@ MendKind = Literal["syntax", "markup", "envelope", "name", "type", "repeat"]
 MEND_KINDS: tuple[MendKind, ...] = get_args(MendKind)
 
 
-@dataclass(frozen=True)
-class MendedCall:
+class MendedCall(NamedTuple):
     name: str
     arguments: Json
     kinds: tuple[MendKind, ...] = ()

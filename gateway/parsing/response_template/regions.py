@@ -91,7 +91,7 @@ class _Turn:
         found = yield from cursor.seek([closer, field.closer or closer], region.append)
         if found and found[0]:
             cursor.consume(len(found[1][0]), region.append)
-        if quotation.needs_closer:
+        if quotation.needs_closer and not reading.prose.closer_is_ahead:
             ends = [closer, _LINE_END] if quotation.ends_with_line else [closer]
             found = yield from cursor.seek(ends, after.append)
             if not (found[0] == 0 if found else reading.scanner.cut):
@@ -99,9 +99,11 @@ class _Turn:
                 reading.prose.forget_quotation()
                 return False
             cursor.push_back("".join(after))
-        self._write(Content, "".join(region), None)
+            reading.prose.closer_is_ahead = True
         if quotation.needs_closer:
-            reading.prose.unread.clear()
+            reading.emit_quoted(self._visible("".join(region)))
+        else:
+            self._write(Content, "".join(region), None)
         return True
 
     def _end(
