@@ -36,6 +36,7 @@ _WORDS = {"null": None, "true": True, "false": False}
 _LOOSE_NUMBER = re.compile(r"[+-]?(?:[0-9]++|(?P<decimal>[0-9]*+\.[0-9]*+))")
 _SEPARATORS = re.compile(r"[\s_.:/-]")
 _QUALIFIED_NAME = re.compile(r"(?i:functions|default_api)[_.:/](?P<numbered>(?P<name>.+?)(?:[_:]\d+)?)")
+_SCALARS = ("string", "integer", "number", "boolean")
 _CONTAINERS = frozenset({"array", "object"})
 
 
@@ -157,10 +158,14 @@ class Toolset:
 
     def is_definition(self, name: str, arguments: Any) -> bool:
         """Whether what stands in place of a call's arguments is a schema of them."""
-        if not (isinstance(arguments, dict) and arguments.get("type") == "object"):
+        if not (isinstance(arguments, dict) and arguments):
             return False
-        is_schema = isinstance(arguments.get("properties"), dict)
-        return is_schema and "properties" not in self.schema(name).declared_keys()
+        if arguments.get("type") == "object" and isinstance(arguments.get("properties"), dict):
+            return "properties" not in self.schema(name).declared_keys()
+        return all(
+            isinstance(value, dict) and value.get("type") == self.stated_type(name, key) in _SCALARS
+            for key, value in arguments.items()
+        )
 
     def typed(self, name: str, arguments: Json) -> Json:
         """Decode the arrays and objects that arrived as strings."""

@@ -97,7 +97,9 @@ class CallBuilder:
             text = self.written
             self.gap = ""
         looks_like_call = (self.begun and not in_sentence) or (cut and self.scanner.drained)
-        if self.tools and (self.name or (looks_like_call and not self.markup.bare)):
+        if self._last_is_whole and not cut and self._is_only_an_opener(text):
+            self.reading.ends_in_call = True  # it was written in place of a closer
+        elif self.tools and (self.name or (looks_like_call and not self.markup.bare)):
             text = self.reading.take_newlines() + self.gap + text
             broken = CallBroken(self.name, "cut" if cut else "malformed", text, begun=not in_sentence)
             self.reading.events.append(broken)
@@ -106,6 +108,9 @@ class CallBuilder:
             self.reading.emit(Content, self.gap + text, hold_newlines=True)
         self._last_is_whole = False
         self._next_call()
+
+    def _is_only_an_opener(self, text: str) -> bool:
+        return self.scanner.drained and bool(self.markup.openers.whole.fullmatch(text.strip()))
 
     def _next_call(self) -> None:
         self.name = None

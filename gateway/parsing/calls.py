@@ -156,6 +156,9 @@ class _RunReader:
             return
         if not tool_format.call.close:
             yield from refuse_more_arguments(scanner, "{", "]")
+            _, marker = yield from scanner.look(any_of('"}', "\n", *tool_format.openers.markers))
+            if marker == '"}':  # an unescaped quote has ended a string, and this is its real end
+                raise BrokenCallError
             return
         if not (yield from scanner.peek(self._followers)) and (scanner.cut or not scanner.ran_out):
             raise BrokenCallError

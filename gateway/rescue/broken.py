@@ -6,7 +6,7 @@ from dataclasses import replace
 from gateway.events import CallBroken, Content, Parsed
 from gateway.parsing.channels import Channels
 from gateway.parsing.format import ToolFormat
-from gateway.parsing.markers import any_of
+from gateway.parsing.markers import any_of, spelled
 from gateway.rescue.fitting import fit_call, offered_name
 from gateway.rescue.grammars import read_in_known_grammar
 from gateway.rescue.json_calls import read_json_calls
@@ -15,7 +15,7 @@ from gateway.toolset import Toolset
 
 _WRITTEN_NAME = re.compile(r"""(?:name["']?\s*[:=]\s*["']?|<function=|>\s*(?:call:)?)(\w[\w.:-]*)""")
 _JSON_OBJECT = re.compile(r"""{\s*["'\w]""")
-_ELISION = re.compile(r"\.\.\.|…")
+_PLACEHOLDER = re.compile(r"[{\[(:,>]\s*+(?:\.\.\.|…)\s*+[}\]),<]|\":\s*+<[\w -]++>")
 _SENTENCE = re.compile(r"\b[A-Za-z]+ [A-Za-z]+ ")
 _HEAD_LENGTH = 256
 
@@ -27,6 +27,8 @@ def mend_markup(
     name = broken.name if broken else None
     if name and text.lstrip().startswith(f"{name}("):  # a backend has taken the markup off
         tool_format = None
+    if broken is None:
+        text = _with_whole_opener(text, tool_format)
     kind: MendKind = "syntax" if broken else "markup"
     try:
         named = name if _header_names_tool(tool_format) else None
@@ -49,13 +51,33 @@ def give_up(broken: CallBroken, problem: str, tool_format: ToolFormat | None, to
     markup, prose = _split_off_prose(broken.text, tool_format)
     written = (broken.name, *_WRITTEN_NAME.findall(markup[:_HEAD_LENGTH])[:2])
     name = next(filter(None, (offered_name(name, tools) for name in written)), broken.name)
-    if prose.strip():  # then markup with no name, or with a part left out, is an explanation
-        begun = name in tools and not _ELISION.search(markup)
-    else:
-        is_closed = bool(tool_format and any_of(*tool_format.closers).whole.search(markup))
-        begun = bool(name) or is_closed or not _SENTENCE.search(markup)
+    begun = _is_clearly_begun(markup, prose, tool_format, is_named=name in tools)
     unmended = replace(broken, name=name, text=markup, problem=problem, begun=begun)
     return [unmended, Content(prose)] if prose else [unmended]
+
+
+def _is_clearly_begun(markup: str, prose: str, tool_format: ToolFormat | None, *, is_named: bool) -> bool:
+    """Whether the markup is a failed call, and no explanation of calls: forcing one would run an example."""
+    if _PLACEHOLDER.search(markup):
+        return False
+    if tool_format and tool_format.bare and markup.lstrip().startswith(("{", "[")):
+        after_brackets = markup[max(map(markup.rfind, "}]")) + 1 :]
+        return after_brackets == markup or not _SENTENCE.search(after_brackets)
+    if is_named or prose.strip():
+        return is_named
+    is_closed = tool_format and any_of(*tool_format.closers).whole.search(markup)
+    return bool(is_closed) or not _SENTENCE.search(markup)
+
+
+def _with_whole_opener(text: str, tool_format: ToolFormat | None) -> str:
+    """The text with its opener complete, if that lacks its first or last character."""
+    start = text.lstrip()
+    for opener in map(spelled, tool_format.openers.markers if tool_format else ()):
+        if opener.startswith("<") and start.startswith(opener[1:]):
+            return "<" + start
+        if opener.endswith(">") and start.startswith(opener[:-1] + "\n"):
+            return opener + start[len(opener) :]
+    return text
 
 
 def _header_names_tool(tool_format: ToolFormat | None) -> bool:

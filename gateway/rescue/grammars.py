@@ -22,6 +22,7 @@ _WRAPPED = re.compile(rf"<(?P<tag>{'|'.join(WRAPPERS)})>(?P<inside>.*)</(?P=tag)
 _DSML = re.compile(r"<(?P<token>[|｜]{1,2}DSML[|｜]{1,2})")
 _DSML_TOKEN = "｜DSML｜"
 _PYTHON_CALL = re.compile(r"[\w.]++\(")
+_MARKED_PYTHON = TOOL_FORMATS["olmo3"]  # behind a marker, a misspelt name is read too
 _MAX_WRAPPERS = 4
 
 
@@ -86,6 +87,8 @@ def _unwrappings(text: str, own: ToolFormat | None) -> Iterator[str]:
 
 
 def _read_as_written(text: str, own: ToolFormat | None, tools: Toolset) -> list[MendedCall]:
+    if text.startswith("[") and _PYTHON_CALL.match(text, 1) and text.endswith("]"):
+        return _read_strictly(_MARKED_PYTHON.call.open[0] + text, _MARKED_PYTHON, tools)
     for tool_format in (own, *known_formats()) if own else known_formats():
         starts = [spelled(marker) for marker in (*tool_format.section.open, *tool_format.call.open)]
         may_read = text.startswith((*starts, *tool_format.bare)) or (tool_format is own and not starts)

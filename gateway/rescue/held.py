@@ -11,7 +11,7 @@ from gateway.rescue.json_calls import WRAPPERS
 from gateway.rescue.slip import MendedCall
 
 MANY_REPEATS = 20  # equal calls in a row; fewer may be meant
-_WRAPPING = re.compile(rf"(?:\s|(?:`{{3,}}+|~{{3,}}+)[\w-]*+|</?(?:{'|'.join(WRAPPERS)})>)*+")
+_WRAPPING = re.compile(rf"(?:\s|(?:`{{3,}}+|~{{3,}}+)[\w-]*+|</?(?:{'|'.join(WRAPPERS)}|[^<>]*calls)>)*+")
 
 
 def with_markup_joined(events: list[Parsed], tool_format: ToolFormat | None) -> list[Parsed]:

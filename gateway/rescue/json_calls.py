@@ -13,7 +13,17 @@ from gateway.rescue.lenient_json import LenientJson
 from gateway.rescue.slip import MendedCall, UnmendableError
 from gateway.toolset import Toolset
 
-WRAPPERS = ("tools", "tool", "tool_call", "tool_calls", "function_call", "function_calls", "json")
+WRAPPERS = (
+    "tools",
+    "tool",
+    "toolcall",
+    "tool_call",
+    "tool_calls",
+    "function",
+    "function_call",
+    "function_calls",
+    "json",
+)
 _FRAMING = re.compile(rf"[\s\[\](),;}}]|(?:`{{3,}}+|~{{3,}}+)(?:json\w?|xml)?|</?(?:{'|'.join(WRAPPERS)})>")
 # A name before the arguments: bare, in Gemma's way, or as the value in a tag.
 _HEAD = re.compile(

@@ -38,7 +38,9 @@ def may_be_only_calls(text: str, own: ToolFormat | None, tools: Toolset) -> bool
     if named := _NAMED.match(start):
         is_call = offered_name(named["name"], tools) and named["key"] in (None, *_ENVELOPE_KEYS)
         return bool(is_call) and not _is_followed_by_prose(text, own, tools)
-    return _begins_like_a_call(start, tools)
+    return _begins_like_a_call(start, tools) or any(
+        _may_begin(start, known) for known in _maimed_openers(own)
+    )
 
 
 def _begins_like_a_call(start: str, tools: Toolset) -> bool:
@@ -49,7 +51,11 @@ def _begins_like_a_call(start: str, tools: Toolset) -> bool:
             return True
         if start.startswith(prefix):
             rest = start.removeprefix(prefix)
-            names = [name for name in tools.functions if name[:1] == rest[0] and _may_begin(rest, name)]
+            names = [*tools.functions]
+            if prefix:  # so little prose has one that a name in the wrong case is worth waiting for
+                rest = rest.lower()
+                names = [name.lower() for name in names]
+            names = [name for name in names if _may_begin(rest, name)]
             if any(_may_begin(rest, name + follower) for name in names for follower in followers):
                 return True
     return False
@@ -57,6 +63,12 @@ def _begins_like_a_call(start: str, tools: Toolset) -> bool:
 
 def _may_begin(text: str, start: str) -> bool:
     return text.startswith(start) or start.startswith(text)
+
+
+def _maimed_openers(own: ToolFormat | None) -> list[str]:
+    """The format's own opening tags, less their first or last character."""
+    tags = [spelled(marker).replace(" ", "") for marker in own.openers.markers] if own else []
+    return [part for tag in tags if tag.startswith("<") for part in (tag[1:], tag[:-1])]
 
 
 @cache

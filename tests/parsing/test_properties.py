@@ -25,8 +25,10 @@ def test_invariants_hold_for_a_damaged_turn(pair, edits, end, sizes, cut, option
     check(pair, text[: len(text) - end % len(text)] if cut else text, sizes, cut, options)
 
 
-# No line of it is a block quote.
-prose = st.text("ab <>[]{}|/\"'\\\n茶", max_size=20).map(lambda text: f"a{text}b".replace("\n", "\na"))
+# No line of it is a block quote, and none reads as the end of a string that an unescaped quote broke.
+prose = st.text("ab <>[]{}|/\"'\\\n茶", max_size=20).map(
+    lambda text: f"a{text}b".replace("\n", "\na").replace('"}', '" }')
+)
 
 
 @settings(quick, max_examples=120)

@@ -126,6 +126,10 @@ def test_an_answer_that_is_another_formats_call(name, other):
             "markup",
         ),
         ("llama3_json", "{'name': 'brew', 'parameters': {'tea': 'x'}}", "markup"),
+        ("llama3_json", f"<function=brew>{ARGS}</function>", "markup"),
+        ("pythonic", "[Brew(tea='x')]", "markup name"),
+        ("hermes", hermes(CALL).replace(">", "", 1), "markup"),
+        ("qwen3_coder", hermes("<function=brew><parameter=tea>x</parameter></function>")[13:], "markup"),
         ("mistral", f"brew[ARGS]{ARGS}", "markup"),
         ("deepseek_v4", WRITERS["deepseek_v4"].calls(TEA).replace("｜", "|"), "markup"),
         ("qwen3_coder", hermes(CALL), "syntax"),
@@ -204,6 +208,7 @@ def test_what_has_no_single_reading_is_for_a_second_try(name, text, tool_name):
         f"<tools>\n{json.dumps(TOOLS[2])}\n</tools>",
         "Write <tool_call></tool_call> around it.",
         "<tool_call> is the opener.",
+        "Calls go in <tool_call>{...}</tool_call>",
         f"Use {glm(CALL[:-1])} to brew.",
         'The form:\n<tool_call>\n{"name": "brew", "arguments": {...}}\n</tool_call>\nFill it in.',
         'The form:\n<tool_call>\n{"name": <name>, "arguments": <object>}\n</tool_call>\nFill it in.',
@@ -214,6 +219,18 @@ def test_text_that_resembles_a_call_is_neither_mended_nor_asked_for(text):
     turn = mend("hermes", text)
     assert turn == Turn(content=text)
     assert turn.to_ask_again == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("llama3_json", CALL[:-2] + ",}} is how it is done."),
+        ("pythonic", "[brew(x) for x in y] is a list of teas."),
+    ],
+)
+def test_prose_after_a_broken_call_with_no_marker_makes_it_an_example(name, text):
+    turn = mend(name, text)
+    assert (turn, turn.to_ask_again) == (Turn(content=text), [])
 
 
 def test_bare_json_is_an_answer_if_one_was_asked_for_or_the_header_says_so():
