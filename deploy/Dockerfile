@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t turngate:0.1.0 .
-# The base needs glibc, libstdc++, and Python 3.11 or later as `python3`, with its venv module.
+# The base needs glibc, libstdc++, and Python 3.11 to 3.14 as `python3`, with its venv module.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
