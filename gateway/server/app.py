@@ -31,6 +31,7 @@ from gateway.server.supervision import supervise
 from gateway.server.tls import tls_context
 from gateway.server.workers import Workers
 from gateway.sinks import SINKS
+from gateway.sinks.traces import start_tracer
 from gateway.telemetry.logs import configure_logging, log
 from gateway.telemetry.metrics import Metrics
 
@@ -109,7 +110,11 @@ async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener
         catalog = Catalog(settings, client, metrics, APIS)
         access = Access(settings.api_key, settings.allow_origin)
         sinks = [sink for make in SINKS if (sink := make(settings, metrics))]
-        services = Services(settings, client, metrics, catalog, policies, access, admission, workers, sinks)
+        tracer = start_tracer(settings)
+        stack.callback(tracer.close)
+        services = Services(
+            settings, client, metrics, catalog, policies, access, admission, workers, sinks, tracer
+        )
 
         listener = await _listen(services, tls, stack)
         _keep_running("backend", catalog.watch, metrics, stack)

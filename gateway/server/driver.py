@@ -1,5 +1,6 @@
 """Drives one turn: sockets, timers and back-pressure, and nothing else."""
 
+import asyncio
 from functools import partial
 
 from aiohttp import web
@@ -12,10 +13,12 @@ from gateway.errors import ApiError
 from gateway.server.bodies import send_whole
 from gateway.server.costs import PER_PROMPT_ID_BYTE, PER_REPLY_BYTE, withheld_cost
 from gateway.server.headers import add_from_backend
+from gateway.server.measure import Measurer
 from gateway.server.memory import CLAIM
 from gateway.server.model import LiveModel
 from gateway.server.services import Services
 from gateway.server.stream import ClientStream
+from gateway.sinks.traces import TurnTrace
 from gateway.turn import Ask, BackendHints, Done, Ended, Exchange, Turn, TurnResult
 from gateway.turn.prepare import BackendRequest
 
@@ -31,6 +34,7 @@ class Driver:
         model: LiveModel,
         turn: Turn,
         encoder: Encoder,
+        trace: TurnTrace,
     ) -> None:
         self.turn = turn
         self._services = services
@@ -38,6 +42,8 @@ class Driver:
         self._headers = headers  # of the client's reply
         self._model = model
         self._encoder = encoder
+        self._trace = trace
+        self._prompt_built = asyncio.Event()
         self._claim = CLAIM.get()
         self._withheld = 0  # the memory of what the backend has streamed and the client has not got
         self._done: Done | None = None
@@ -50,7 +56,8 @@ class Driver:
     async def run(self) -> web.StreamResponse:
         if self._stream is None:
             return await send_whole(self._request, await self._converse(), self._headers)
-        return await self._stream.finish(await self._stream.keep_alive_during(self._converse()))
+        last = await self._stream.keep_alive_during(self._converse(), self._refuse_overflow)
+        return await self._stream.finish(last)
 
     async def fail_stream(self, error: ApiError) -> web.StreamResponse | None:
         """End the client's stream with an error. None if no stream has begun."""
@@ -61,6 +68,15 @@ class Driver:
     def result(self) -> TurnResult:
         return self._done.result if self._done else self.turn.result()
 
+    def measurer(self) -> Measurer:
+        return Measurer(self._services, self.turn, self._backend_headers)
+
+    async def _refuse_overflow(self) -> None:
+        """Find an overflow while it can still be a 400. Agents compact on that, and fail on an event."""
+        await self._prompt_built.wait()
+        if not self.turn.token_mode:  # there, building the prompt is the check
+            await self.measurer().refuse_overflow()
+
     async def _converse(self) -> bytes:
         """Answer the turn's asks. Returns the reply's last bytes."""
         turn = self.turn
@@ -68,7 +84,9 @@ class Driver:
             hints = await self._model.hints(step.conversation, chat_route=not turn.token_mode)
             try:
                 await self._answer(step, hints)
+                self._trace.end_request()
             except ApiError as error:
+                self._trace.end_request(error)
                 self._pass_on(
                     turn.recover(step, error, ask_again=self._model.learn_from_refusal(error, hints))
                 )
@@ -78,6 +96,7 @@ class Driver:
 
     async def _answer(self, ask: Ask, hints: BackendHints) -> None:
         reply, exchange = await self._send(ask, hints)
+        self._trace.follow(exchange)
         try:
             ended = await self._listen(reply, exchange)
         finally:
@@ -90,13 +109,15 @@ class Driver:
         """Get a 200 from the backend, or raise its refusal."""
         turn = self.turn
         request = await self._prepare(ask, hints)
+        self._prompt_built.set()
         if ask.opens_turn and request.notes.prefix:
             self._headers["x-turngate-prefix"] = request.notes.prefix
         if self._stream:
             self._stream.follow(None)
         reusable = self._model.profile.dialect.reusable_after_stream or not request.streams
+        headers = self._trace.begin_request(ask, self._backend_headers)
         reply = await self._services.client.send(
-            "POST", request.path, self._backend_headers, request.body, reusable=reusable
+            "POST", request.path, headers, request.body, reusable=reusable
         )
         if reply.status != 200:
             raise await self._read_refusal(reply)

@@ -12,6 +12,7 @@ from gateway.api.wire import bearer_key
 from gateway.backends.http import Reply
 from gateway.errors import ApiError
 from gateway.server.bodies import error_response, json_response, read_body
+from gateway.server.count_route import COUNTED, CountHandler
 from gateway.server.headers import bearer, request_id_of, trace_id_of
 from gateway.server.listener import as_api_error
 from gateway.server.relay import relay
@@ -45,6 +46,8 @@ class Routes:
             return web.Response(status=204, headers=headers)
         if path in GUARDED and request.method == "POST":
             return await TurnHandler(services, request, GUARDED[path], headers).serve()
+        if path in COUNTED and request.method == "POST":
+            return await CountHandler(services, request, COUNTED[path], headers).serve()
         if path in _OPEN and request.method in ("GET", "HEAD"):
             try:
                 return await self._open_route(request, path, headers)
@@ -127,8 +130,9 @@ class Routes:
         )
 
     def _target(self, method: str, path: str) -> str:
-        if path in GUARDED or path in _OPEN or (path in self._relayed and method not in _RELAYED_METHODS):
-            allowed = "POST" if path in GUARDED else "GET" if path in _OPEN else ", ".join(_RELAYED_METHODS)
+        takes_posts = path in GUARDED or path in COUNTED
+        if takes_posts or path in _OPEN or (path in self._relayed and method not in _RELAYED_METHODS):
+            allowed = "POST" if takes_posts else "GET" if path in _OPEN else ", ".join(_RELAYED_METHODS)
             raise ApiError(
                 405, f"This route takes {allowed}.", code="method_not_allowed", headers={"Allow": allowed}
             )

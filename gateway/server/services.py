@@ -15,6 +15,7 @@ from gateway.server.headers import bearer, for_backend
 from gateway.server.policies import Policies
 from gateway.server.workers import Workers
 from gateway.sinks.result import Sink
+from gateway.sinks.traces import Tracer
 from gateway.telemetry.metrics import Metrics
 
 
@@ -29,6 +30,7 @@ class Services:
     admission: Admission
     workers: Workers
     sinks: Sequence[Sink]
+    tracer: Tracer
 
     @cached_property
     def keeps_messages(self) -> bool:

@@ -18,6 +18,7 @@ from gateway.config import Settings
 from gateway.errors import ApiError
 from gateway.fastpaths import FAST
 from gateway.server.costs import PER_SLOW_READER
+from gateway.server.last_check import LastCheck, run_until_woken
 from gateway.server.listener import MAX_UNSENT_BYTES
 from gateway.server.memory import CLAIM
 
@@ -121,11 +122,16 @@ class ClientStream:
         self._source = source
         self._asked_at = self._loop.time()
 
-    async def keep_alive_during(self, sending: Coroutine[None, None, bytes]) -> bytes:
-        """Run `sending`, and do all the waiting for it. Raises a 504 for a silent backend."""
+    async def keep_alive_during(
+        self, sending: Coroutine[None, None, bytes], check: LastCheck | None = None
+    ) -> bytes:
+        """Run `sending`, and do all the waiting for it. Raises a 504 for a silent backend.
+
+        `check` runs if the head would otherwise go out with a keep-alive.
+        """
         work = asyncio.create_task(sending)
         try:
-            await self._wait_for(work)
+            await self._wait_for(work, check)
             return work.result()
         finally:
             if self._source:
@@ -133,7 +139,7 @@ class ClientStream:
             if not work.cancel() and not work.cancelled():
                 work.exception()
 
-    async def _wait_for(self, work: asyncio.Task[bytes]) -> None:
+    async def _wait_for(self, work: asyncio.Task[bytes], check: LastCheck | None) -> None:
         work.add_done_callback(lambda _: self._wake.set())
         settings = self._settings
         while not work.done():
@@ -146,6 +152,9 @@ class ClientStream:
                 await self._catch_up()
             elif now >= heard_at + settings.idle_timeout:
                 raise backend_silent(settings.idle_timeout)
+            elif check and not self.has_begun and now >= self._wrote_at + settings.keepalive:
+                await run_until_woken(check, self._wake)
+                check = None
             elif now >= self._wrote_at + settings.keepalive:
                 self.send(self._keepalive())
             else:

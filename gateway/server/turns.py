@@ -21,7 +21,8 @@ from gateway.server.headers import trace_id_of
 from gateway.server.listener import as_api_error
 from gateway.server.memory import CLAIM
 from gateway.server.services import Services
-from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult
+from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult, Sink
+from gateway.sinks.traces import TurnTrace
 from gateway.telemetry.logs import describe_exception, log
 from gateway.turn import Turn, TurnSetup
 
@@ -40,6 +41,9 @@ class TurnHandler:
         self._arrival = Arrival(
             request_id, trace_id_of(request), wire.name, request.headers, time.perf_counter()
         )
+        self._trace = self._begin_trace()
+        if self._trace.trace_id:
+            self._arrival = self._arrival._replace(trace_id=self._trace.trace_id)
         # Each is known once the request has got that far.
         self._body: Any = None
         self._model_name: str | None = None
@@ -51,7 +55,7 @@ class TurnHandler:
             self._services.access.check_key(self._wire.key_of(self._request.headers))
             with self._services.admission:
                 self._driver = await self._start()
-                response = await self._driver.run()
+                response = await self._respond(self._driver)
         except asyncio.CancelledError as cause:
             self._report(499, as_api_error(cause))
             raise
@@ -59,6 +63,12 @@ class TurnHandler:
             return await self._fail(cause)
         self._report(200)
         return response
+
+    def _begin_trace(self) -> TurnTrace:
+        return self._services.tracer.begin(self._arrival, self._wire.paths[0])
+
+    async def _respond(self, driver: Driver) -> web.StreamResponse:
+        return await driver.run()
 
     async def _start(self) -> Driver:
         services = self._services
@@ -79,7 +89,7 @@ class TurnHandler:
         policies = services.policies.in_force(model.profile.settings)
         setup = TurnSetup(request, model.profile, policies, settings.max_held_bytes, services.keeps_messages)
         turn = await self._off_loop_if_large(Turn, setup, encoder)
-        return Driver(services, self._request, self._headers, model, turn, encoder)
+        return Driver(services, self._request, self._headers, model, turn, encoder, self._trace)
 
     async def _drop_unread(self, messages: list[Any], body: Any) -> None:
         if await self._off_loop_if_large(drop_earlier_ids, messages):
@@ -121,7 +131,7 @@ class TurnHandler:
             self._body,
             self._driver.result() if self._driver else None,
         )
-        for sink in self._services.sinks:
+        for sink in (*self._services.sinks, Sink(self._trace.take)):
             try:
                 sink.take(result)
             except Exception as failure:

@@ -1,6 +1,5 @@
 """The sink that logs one line for each request, and one for each rule that fired."""
 
-import re
 from collections import Counter
 from functools import partial
 
@@ -8,6 +7,7 @@ from gateway.api.chat.whole import ChatWhole
 from gateway.config import Settings
 from gateway.guard.rules.policy import Decision
 from gateway.jsontext import Json
+from gateway.sinks.names import session_id_of, tool_name
 from gateway.sinks.result import Arrival, RequestResult, Sink, outcome_of
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Metrics
@@ -15,7 +15,6 @@ from gateway.telemetry.redaction import keys_in, redacted
 from gateway.turn import TurnResult
 
 _MAX_NAME = 128
-_TOOL_NAME = re.compile(r"[\w.-]{1,64}")
 _SHORTEST_KEY = 6  # a placeholder such as "x" would blot out every word that has that letter
 
 
@@ -35,14 +34,18 @@ def _log(settings: Settings, result: RequestResult) -> None:
         "duration_ms": round(result.duration * 1000, 1),
         **result.crash,
     }
+    run: Json = {}  # what ties the request, and each of its decisions, to an agent's run
     if arrival.trace_id:
-        line["trace_id"] = arrival.trace_id
+        run["trace_id"] = arrival.trace_id
+    if session_id := session_id_of(arrival.headers):
+        run["session_id"] = session_id
+    line |= run
     if result.error:
         line["error"] = result.error.code
     if result.turn:
         _describe_turn(line, result.turn, arrival.at)
         for decision in result.turn.decisions:
-            _log_decision(decision, arrival.request_id)
+            _log_decision(decision, arrival.request_id, run)
     if settings.log_bodies:
         line |= redacted(_bodies(result), _keys(settings, arrival))
     if outcome in ("backend_error", "internal_error"):
@@ -74,17 +77,16 @@ def _describe_turn(line: Json, turn: TurnResult, arrived_at: float) -> None:
         line["first_token_ms"] = round((turn.first_output_at - arrived_at) * 1000, 1)
 
 
-def _log_decision(decision: Decision, request_id: str) -> None:
-    # The model writes the name, and could write anything there.
-    is_name = decision.tool is None or _TOOL_NAME.fullmatch(decision.tool)
+def _log_decision(decision: Decision, request_id: str, run: Json) -> None:
     log.info(
         "policy_decision",
         request_id=request_id,
+        **run,
         policy=decision.policy,
         policy_hash=decision.hash,
         rule=decision.rule,
         action=decision.action,
-        tool=decision.tool if is_name else "(not a name)",
+        tool=tool_name(decision.tool),
         enforced=decision.enforced,
         condition_failed=decision.failed,
     )

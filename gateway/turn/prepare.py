@@ -8,7 +8,7 @@ from gateway import jsontext
 from gateway.backends.replies.chat import ChatReader
 from gateway.backends.replies.reader import ReplyReader, present
 from gateway.backends.replies.tokens import RequestedDetails
-from gateway.errors import bad_request
+from gateway.errors import ApiError, bad_request
 from gateway.jsontext import Json
 from gateway.parsing.reading import Expectation
 from gateway.profile import Profile
@@ -263,6 +263,10 @@ def _output_limit(request: ChatRequest, prompt_tokens: int, context_length: int 
         return limit or _OUTPUT_LIMIT_WITHOUT_CONTEXT
     room = context_length - prompt_tokens
     if room < 1:
-        problem = f"The maximum context length is {context_length} tokens; the prompt has {prompt_tokens}."
-        raise bad_request("messages", problem, "context_length_exceeded")
+        raise overflow(prompt_tokens, context_length)
     return min(limit or room, room)
+
+
+def overflow(prompt_tokens: int, context_length: int) -> ApiError:
+    problem = f"The maximum context length is {context_length} tokens; the prompt has {prompt_tokens}."
+    return bad_request("messages", problem, "context_length_exceeded")

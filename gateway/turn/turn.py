@@ -57,6 +57,7 @@ class Turn:
             setup = output_limit.without_limit(setup, conversation)
 
         self.setup = setup
+        self.conversation = conversation
         # Images and audio cannot be sent as ids.
         self.token_mode = profile.token_mode if profile.token_mode and not conversation.has_media else None
         self._judge = Judge(setup.policies, conversation, Toolset(conversation.tools), request.model or "")

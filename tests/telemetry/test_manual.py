@@ -72,7 +72,9 @@ async def test_the_fields_of_requests(serve, backend, logs):
     }
     backend.say(hermes("get_time"), hermes("get_tide"), Output(finish="abort"))
     trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
-    await gateway.chat(trace, tools=[tool("get_tide")], tool_choice="required", stream=True)
+    await gateway.chat(
+        trace | {"session-id": "s1"}, tools=[tool("get_tide")], tool_choice="required", stream=True
+    )
     await gateway.chat()
     await gateway.post({}, "/unlisted", trace)
 

@@ -1,0 +1,130 @@
+"""All that spans say, in the names of OpenTelemetry's GenAI conventions. None of it is content."""
+
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from gateway.errors import ApiError
+from gateway.jsontext import Json
+from gateway.sinks.names import session_id_of, tool_name
+from gateway.sinks.result import RequestResult, outcome_of
+from gateway.turn import Ask, TurnResult
+from gateway.turn.result import ExchangeResult
+from gateway.usage import Usage
+
+_MAX_TEXT = 128
+_SAMPLING = ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
+_USAGE_NAMES = {
+    "prompt": "gen_ai.usage.input_tokens",
+    "completion": "gen_ai.usage.output_tokens",
+    "cached": "gen_ai.usage.cache_read.input_tokens",
+    "reasoning": "gen_ai.usage.reasoning.output_tokens",
+}
+
+
+def of_route(route: str) -> Json:
+    return {"http.request.method": "POST", "http.route": route}
+
+
+def of_request(result: RequestResult) -> Json:
+    """Describe what the client asked for. The turn's span and its requests' spans all have this."""
+    fields: Json = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "turngate",  # no listed value fits a self-hosted server
+        "gen_ai.request.model": result.model,
+        "gen_ai.conversation.id": session_id_of(result.arrival.headers),
+    }
+    if result.turn:
+        request = result.turn.request
+        fields["gen_ai.request.stream"] = bool(request.stream)
+        fields["gen_ai.request.max_tokens"] = request.output_limit
+        if request.n != 1:
+            fields["gen_ai.request.choice.count"] = request.n
+        for name in _SAMPLING:
+            value = (request.model_extra or {}).get(name)
+            if type(value) in (int, float):
+                fields[f"gen_ai.request.{name}"] = value
+    return _sendable(fields)
+
+
+def of_backend(url: str) -> Json:
+    backend = urlsplit(url)
+    port = backend.port or (443 if backend.scheme == "https" else 80)
+    return _sendable({"server.address": backend.hostname, "server.port": port})
+
+
+def of_ask(ask: Ask) -> Json:
+    return {"turngate.ask": ask.reason}
+
+
+def of_exchange(exchange: ExchangeResult, sent_at: float) -> Json:
+    fields = _of_usage(exchange.usage)
+    if exchange.first_output_at is not None:
+        fields["gen_ai.response.time_to_first_chunk"] = exchange.first_output_at - sent_at
+    return _sendable(fields)
+
+
+def of_error(error: ApiError) -> Json:
+    return {"error.type": error.code or "_OTHER"}
+
+
+def of_result(result: RequestResult) -> Json:
+    fields: Json = {
+        "http.response.status_code": result.status,
+        "turngate.api": result.arrival.api,
+        "turngate.request_id": result.arrival.request_id,
+        "turngate.outcome": outcome_of(result.error),
+    }
+    if result.error:
+        fields |= of_error(result.error)
+    if result.turn:
+        fields |= _of_turn(result.turn)
+    return _sendable(fields)
+
+
+def events_of(result: RequestResult) -> Iterator[tuple[str, Json]]:
+    """Yield the name and the attributes of an event for each rescue, and for each rule that fired."""
+    if result.turn is None:
+        return
+    for rescue in result.turn.rescues:
+        yield "turngate.rescue", _sendable({"kind": rescue.kind, "tool": tool_name(rescue.tool)})
+    for decision in result.turn.decisions:
+        fields = {
+            "policy": decision.policy,
+            "policy_hash": decision.hash,
+            "rule": decision.rule,
+            "action": decision.action,
+            "tool": tool_name(decision.tool),
+            "enforced": decision.enforced,
+            "condition_failed": decision.failed,
+        }
+        yield "turngate.policy_decision", _sendable(fields)
+
+
+def _of_turn(turn: TurnResult) -> Json:
+    fields = _of_usage(turn.usage)
+    reasons = [choice.attempts[-1].finish_reason for choice in turn.choices]
+    fields["gen_ai.response.finish_reasons"] = [each if _is_sendable(each) else "error" for each in reasons]
+    if turn.head:
+        fields["gen_ai.response.id"] = turn.head.id
+        fields["gen_ai.response.model"] = turn.head.model
+    for outcome, count in turn.call_outcomes.items():
+        fields[f"turngate.calls.{outcome}"] = count
+    return fields
+
+
+def _of_usage(usage: Usage | None) -> Json:
+    counts = usage.by_kind() if usage else {}
+    return {_USAGE_NAMES[kind]: count for kind, count in counts.items()}
+
+
+def _sendable(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if _is_sendable(value)}
+
+
+def _is_sendable(value: object) -> bool:
+    """Say whether a value is there, and is modest. One that OTLP cannot encode would lose a whole batch."""
+    if isinstance(value, str):
+        return 0 < len(value) <= _MAX_TEXT and value.isprintable()
+    if isinstance(value, int):
+        return abs(value) < 2**63
+    return isinstance(value, float) or bool(value)
