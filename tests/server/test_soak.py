@@ -8,3 +8,10 @@ def test_a_tiny_soak(pytestconfig):
     run = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stdout + run.stderr
     assert sum(json.loads(run.stdout)["requests"].values()) == 150
+
+
+def test_a_tiny_overload(pytestconfig):
+    flags = ["--scale", "0.05", "--seconds", "2", "--health-seconds", "30"]
+    command = [sys.executable, "-m", "stress.overload", *flags]
+    run = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0, run.stdout + run.stderr
