@@ -34,6 +34,7 @@ MIB = 2**20
 LIMIT = 2048 * MIB  # the manifests'
 CONTEXT = 2**20
 GENERATION_SECONDS = 2
+ARRIVAL_SECONDS = 5  # over which the clients start
 CLIENTS = {"small": 16, "unique": 16, "image": 28, "too_long": 4, "rollout": 8, "slow_reader": 200}
 
 
@@ -85,6 +86,7 @@ class Crowd:
         await asyncio.gather(*(self._client(kind, until) for kind in CLIENTS for _ in range(counts[kind])))
 
     async def _client(self, kind, until):
+        await asyncio.sleep(self._dice.uniform(0, ARRIVAL_SECONDS * self._scale))
         while time.monotonic() < until:
             try:
                 async with asyncio.timeout(180):

@@ -63,7 +63,7 @@ async def _check_brackets(body: bytes, limit: int) -> None:
     """Those inside strings count too, because past arguments and results are decoded in their turn."""
     count = 0
     async for piece in slices_of(body):
-        count += piece.count(b"[") + piece.count(b"{")
+        count += sum(piece.count(mark) for mark in (b"[", b"{") if mark in piece)  # `in` is far quicker
     if count > limit:
         message = f"The request has more than {limit} opening brackets (--max-json-brackets)."
         raise bad_request(None, message, "too_many_brackets")

@@ -13,6 +13,8 @@ _PER_BYTE = 4  # as received, the decoder's copy, the strings, and the request t
 _PER_WIDE_BYTE = 8  # one emoji makes each character of its string take four bytes
 _PER_RENDERED_WIDE_BYTE = 16  # token mode has three more copies of such a string
 _PER_VALUE = 64
+_PER_PLACE = 8
+_PER_SPELLED_BYTE = 24
 _PER_CONTAINER = 400  # cleaning and rendering copy it
 _SAMPLE_BYTES = 4096
 _USUAL_EVENT_LINE = 100  # half of the envelope around a token
@@ -34,7 +36,7 @@ def withheld_cost(events: bytes) -> int:
 
 async def _may_be_wide(body: bytes) -> bool:
     async for piece in slices_of(body):
-        if not piece.isascii() or b"\\u" in piece:
+        if not piece.isascii() or (b"\\" in piece and b"\\u" in piece):
             return True
     return False
 
@@ -49,4 +51,7 @@ def _structure_cost(body: bytes) -> int:
     sample = b"".join([body[random.randrange(step) :: step] for step in steps])
     values = sample.count(b",") + sample.count(b":")
     containers = sample.count(b"[") + sample.count(b"{")
-    return (values * _PER_VALUE + containers * _PER_CONTAINER) * len(body) // len(sample)
+    # A value of one character is a shared object, and costs only its place in a list.
+    spelled = max(len(sample) - 2 * values, 0)
+    of_values = min(values * _PER_VALUE, values * _PER_PLACE + spelled * _PER_SPELLED_BYTE)
+    return (of_values + containers * _PER_CONTAINER) * len(body) // len(sample)

@@ -61,9 +61,7 @@ class _SlicedDecoder:
             return await self._container(first, depth_left)
         start = self._at
         if first == b'"':
-            self._at += 1
-            await self._skip(_STRING_PART)
-            self._at += 1
+            await self._skip_string()
         else:
             await self._skip(_WORD)
         return self._decode(self._data[start : self._at], start, depth_left)
@@ -116,6 +114,15 @@ class _SlicedDecoder:
         except json.JSONDecodeError as error:
             self._at = start + len(error.doc[: error.pos].encode())
             raise self._malformed(error.msg) from None
+
+    async def _skip_string(self) -> None:
+        quote = self._data.find(b'"', self._at + 1)
+        if quote > 0 and self._data[quote - 1 : quote] != b"\\":  # as in an image
+            self._at = quote
+        else:
+            self._at += 1
+            await self._skip(_STRING_PART)
+        self._at += 1
 
     async def _take(self, mark: bytes) -> bool:
         is_next = await self._peek() == mark

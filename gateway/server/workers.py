@@ -5,6 +5,7 @@ passes it starts again in the next. Few threads run at once, which also bounds t
 """
 
 import asyncio
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +16,8 @@ from gateway.prompt.deadline import Deadline, DeadlinePassed
 
 T = TypeVar("T")
 
-_LANES = ((0.1, 2), (2, 2), (30, 1))  # the seconds that each allows, and its threads
+_THREADS = 2 if (os.cpu_count() or 1) > 4 else 1  # the event loop needs a core too
+_LANES = ((0.1, _THREADS), (2, _THREADS), (30, 1))  # the seconds that each allows, and its threads
 
 
 class Workers:
