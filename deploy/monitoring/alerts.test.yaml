@@ -169,3 +169,36 @@ tests:
               summary: The condition of rule limit in policy refunds fails to evaluate.
               description: For deny and retry such a condition counts as true, so good calls may be withheld.
       - {alertname: TurngatePolicyEvaluationErrors, eval_time: 20m}
+
+  - name: a task that has died once alerts for ten minutes
+    interval: 1m
+    input_series:
+      - {series: 'turngate_task_failures_total{task="policies"}', values: 0x4 1x20}
+      - {series: 'turngate_task_failures_total{task="backend"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: TurngateBackgroundTaskFailing, eval_time: 4m}
+      - alertname: TurngateBackgroundTaskFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, task: policies}
+            exp_annotations:
+              summary: turngate's background task policies has died and was restarted.
+              description: While it is down, policy edits, backend restarts or stalled clients may go unnoticed. The log's task_failed line gives the place.
+      - {alertname: TurngateBackgroundTaskFailing, eval_time: 20m}
+
+  - name: dropped lines alert, and so does a turn that could not be logged
+    interval: 1m
+    input_series:
+      - {series: turngate_log_lines_dropped_total, values: 0x4 90x30}
+      - {series: turngate_sink_failures_total, values: 0x24 1x10}
+    alert_rule_test:
+      - {alertname: TurngateLogLinesLost, eval_time: 4m}
+      - alertname: TurngateLogLinesLost
+        eval_time: 6m
+        exp_alerts: &lines_lost
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: turngate's log is missing lines, perhaps of policy decisions.
+              description: Turns are served as usual. Look for a full disk, a stopped log collector, or sink_failed lines.
+      - {alertname: TurngateLogLinesLost, eval_time: 20m}
+      - {alertname: TurngateLogLinesLost, eval_time: 26m, exp_alerts: *lines_lost}

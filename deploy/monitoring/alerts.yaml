@@ -97,3 +97,22 @@ groups:
         annotations:
           summary: "The condition of rule {{ $labels.rule }} in policy {{ $labels.policy }} fails to evaluate."
           description: For deny and retry such a condition counts as true, so good calls may be withheld.
+
+      - alert: TurngateBackgroundTaskFailing
+        expr: sum by (namespace, task) (increase(turngate_task_failures_total[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "turngate's background task {{ $labels.task }} has died and was restarted."
+          description: While it is down, policy edits, backend restarts or stalled clients may go unnoticed. The log's task_failed line gives the place.
+
+      - alert: TurngateLogLinesLost
+        expr: |
+          sum by (namespace) (increase(turngate_log_lines_dropped_total[10m])) > 0
+          or
+          sum by (namespace) (increase(turngate_sink_failures_total[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: turngate's log is missing lines, perhaps of policy decisions.
+          description: Turns are served as usual. Look for a full disk, a stopped log collector, or sink_failed lines.

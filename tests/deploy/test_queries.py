@@ -207,7 +207,8 @@ async def test_every_query_finds_something(stack):
     never_started = [(PENDING,), (alerts.pop("TurngateNotStarting"),), (alerts.pop("TurngateAbsent"),)]
     assert await prometheus.left_empty(never_started) == []
     assert not await prometheus.draws(ALERTS["TurngateDown"])
-    assert alerts == {}
+    # Nothing here can set these off. Their selectors were found above, and promtool tests the rest.
+    assert alerts.keys() == {"TurngateBackgroundTaskFailing", "TurngateLogLinesLost"}
 
 
 async def metrics_address(prometheus):
