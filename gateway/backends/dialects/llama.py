@@ -72,7 +72,10 @@ class LlamaServer(Dialect):
         return not takes_over
 
     def constrain(self, body: Json, constraint: Constraint) -> None:
-        body["response_format"] = {"type": "json_schema", "json_schema": {"schema": constraint.schema}}
+        if constraint.grammar:
+            body["grammar"] = constraint.grammar
+        else:
+            body["response_format"] = {"type": "json_schema", "json_schema": {"schema": constraint.schema}}
 
     def completion(self, body: Json, details: RequestedDetails, special_tokens: Sequence[str]) -> Route:
         body["preserved_tokens"] = list(special_tokens)

@@ -11,6 +11,7 @@ from gateway.parsing.engine import Syntax
 from gateway.parsing.grammars.elements import Elements
 from gateway.parsing.reading import Expectation
 from gateway.prompt.forcing.enforceable import ANY_OBJECT, Schemas
+from gateway.prompt.forcing.guiding import guiding_grammar
 from gateway.prompt.forcing.tag_calls import Calls, Tools, can_write
 from gateway.prompt.forcing.tag_turn import turn_tag
 from gateway.request import CLIENT_GRAMMARS, ChatRequest
@@ -22,6 +23,7 @@ StrictLevel = Literal["auto", "function", "parameter"]
 class Constraint:
     tag: Json | None = None  # a structural tag, which takes the place of the request's `response_format`
     schema: Json | None = None  # for `required` or a named tool, when there is no tag; allows no reasoning
+    grammar: str | None = None  # GBNF, which keeps calls well formed under `auto`
     unenforced: bool = False  # strict tools or a level were asked for under `auto`, and nothing can be sent
 
     def structured_outputs(self) -> Json:
@@ -40,10 +42,13 @@ def constrain(
     *,
     level: StrictLevel,
     takes_tags: bool,
+    guides_calls: bool = False,
     vocabulary: Collection[str] | None = None,
 ) -> Constraint:
     """What to enforce. Raises a 400 if the named tool is not offered, or the schemas are too large."""
     functions = expected.tools.functions
+    if guides_calls and functions and (grammar := _guide(request, syntax, expected)):
+        return Constraint(grammar=grammar)
     is_demanded = expected.forced or level != "auto"
     if not (is_demanded or any(function.get("strict") is True for function in functions.values())):
         return _NOTHING
@@ -66,6 +71,12 @@ def constrain(
     start = syntax.start(expected)
     tag = turn_tag(calls, syntax, start, forced=expected.forced, answer=answer, vocabulary=vocabulary)
     return Constraint(tag)
+
+
+def _guide(request: ChatRequest, syntax: Syntax, expected: Expectation) -> str | None:
+    if expected.forced or request.wants_json_answer or not _tag_fits(request, syntax, expected):
+        return None
+    return guiding_grammar(expected.tools.functions, syntax, syntax.start(expected))
 
 
 def _tag_fits(request: ChatRequest, syntax: Syntax, expected: Expectation) -> bool:

@@ -5,7 +5,7 @@ from the root of the document in which the schema ends up. The original still ty
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -45,7 +45,9 @@ _ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
 class Schemas:
     """The schemas of one request. Their references all lead into one table."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, any_order: bool = False, without: Collection[str] = ()) -> None:
+        self.any_order = any_order  # optional members may stand anywhere, which xgrammar cannot enforce
+        self._keywords = {keyword: kinds for keyword, kinds in _KEYWORDS.items() if keyword not in without}
         self._definitions: dict[str, Json] = {}
         self._nodes = 0
         self._root: Json = {}
@@ -140,7 +142,7 @@ class Schemas:
 
     def _copy(self, node: Json) -> Json:
         self._count()
-        schema = {key: value for key, value in node.items() if type(value) in _KEYWORDS.get(key, ())}
+        schema = {key: value for key, value in node.items() if type(value) in self._keywords.get(key, ())}
         if branches := _branches(node):
             shared = schema | {key: node[key] for key in ("type",) if key in node}
             shared.pop("description", None)

@@ -21,6 +21,7 @@ from gateway.prompt.forcing.tag_parts import (
     json_value,
     listed,
     marker,
+    members_in_any_order,
     optional,
     regex,
     sequence,
@@ -49,13 +50,16 @@ def head(given: Head, names: list[str] | None, stated_type: Part = "") -> Part:
     return sequence(written(given.forms, {"name": name, "type": stated_type}), marker(given.end))
 
 
-def object_members(schema: Json, member: Member, separator: str = "") -> Part:
-    """An object's members in the schema's order, then those that it leaves open."""
+def object_members(schemas: Schemas, schema: Json, member: Member, separator: str = "") -> Part:
+    """An object's members in the schema's order unless any will do, then those that it leaves open."""
     required = schema.get("required", ())
     others = schema["additionalProperties"]
     parts = [(member(key, value), key in required) for key, value in schema["properties"].items()]
-    if others:
-        parts.append((listed(member(None, {} if others is True else others), separator), False))
+    other = member(None, {} if others is True else others) if others else ""
+    if schemas.any_order:
+        return members_in_any_order(parts, other, separator)
+    if other:
+        parts.append((listed(other, separator), False))
     first = next((position for position, (_, needed) in enumerate(parts) if needed), None)
     if first is None and separator:
         # With no member to hang the separators on, an order would make the tag quadratic.
@@ -93,7 +97,8 @@ class TaggedArguments:
         self._markup = (*grammar.pair.open, *grammar.pair.close, *(_CDATA[:1] if grammar.xml else ()))
 
     def of(self, schema: Json | None) -> Part:
-        return either(object_members(choice, self._pair) for choice in self._schemas.objects(schema))
+        schemas = self._schemas
+        return either(object_members(schemas, choice, self._pair) for choice in schemas.objects(schema))
 
     def _pair(self, key: str | None, schema: Json) -> Part:
         grammar = self._grammar
@@ -168,7 +173,9 @@ class ElementArguments:
         )
         kind = None if too_much else schema.get("type")
         if kind == "object":
-            return object_members(schema, lambda key, value: self._element(key, value, depth + 1))
+            return object_members(
+                self._schemas, schema, lambda key, value: self._element(key, value, depth + 1)
+            )
         if kind == "array":
             items = listed(self._element("item", schema.get("items", {}), depth + 1))
             return items if schema.get("minItems") else optional(items)

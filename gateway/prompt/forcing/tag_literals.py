@@ -49,7 +49,7 @@ class _Literals(ABC):
             return sequence(GAP, name, self.assignment, self._value(value, 1))
 
         objects = self._schemas.objects(schema)
-        return either(object_members(self._ordered(found), argument, ",") for found in objects)
+        return either(object_members(self._schemas, self._ordered(found), argument, ",") for found in objects)
 
     def _value(self, schema: Json, depth: int) -> Part:
         return either(self._choice(choice, depth) for choice in self._schemas.choices(schema))
@@ -74,7 +74,9 @@ class _Literals(ABC):
             case "null":
                 return self._constant(None)
             case "object":
-                return sequence("{", object_members(self._ordered(schema), member, ","), GAP, "}")
+                return sequence(
+                    "{", object_members(self._schemas, self._ordered(schema), member, ","), GAP, "}"
+                )
             case "array":
                 item = sequence(GAP, self._value(schema.get("items", {}), depth + 1))
                 items = listed(item, ",", only_one=schema.get("maxItems") == 1)

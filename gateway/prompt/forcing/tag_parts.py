@@ -70,6 +70,17 @@ def listed(item: Part, separator: Part = "", *, only_one: bool = False) -> Part:
     return {"type": "plus", "content": whole(item)}
 
 
+def members_in_any_order(members: list[tuple[Part, bool]], other: Part, separator: str) -> Json:
+    """Members, each with whether it is required, and any number of `other`. Only GBNF has this word."""
+    return {
+        "type": "members",
+        "required": [member for member, is_required in members if is_required],
+        "optional": [member for member, is_required in members if not is_required],
+        "others": other,
+        "separator": separator,
+    }
+
+
 def text_without(markers: Iterable[str]) -> Json:
     return {"type": "any_text", "excludes": sorted({*map(fixed_start, markers)})}
 

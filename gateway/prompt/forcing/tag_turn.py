@@ -47,6 +47,13 @@ def turn_tag(
     return {"type": "structural_tag", "format": whole(turn)}
 
 
+def guided_turn(calls: Calls, syntax: Syntax, start: Start) -> Part:
+    """A turn that is bound only within the calls that it begins outside reasoning."""
+    if calls.format.headers:
+        return _messages(calls, calls.format.headers, forced=False, answer=None)
+    return _MarkedTurn(calls, syntax.reasoning or ReasoningFormat(), start).guided()
+
+
 class _MarkedTurn:
     def __init__(self, calls: Calls, reasoning: ReasoningFormat, start: Start) -> None:
         self._calls = calls
@@ -72,6 +79,25 @@ class _MarkedTurn:
             closer = optional(GAP, written(closers))
             return sequence(self._thinking(), text, optional(block, closer, closer))
         return sequence(self._thinking(), text, any_number(block, text))
+
+    def guided(self) -> Part:
+        """Like `free`, but reasoning may hold anything, and a sentence may name the opener."""
+        calls = self._calls
+        block = sequence(written(calls.openers), self._block)
+        followers = self._format.needs or ("",)
+        leading_a_line = [f"\n{opener}{first}" for opener in calls.openers for first in followers]
+        text = text_without([*leading_a_line, *self._call_beginnings()])
+        # Text may follow a call, or a fence around an example could never be closed.
+        answer = sequence(text, any_number(block, text))
+
+        def thought(closers: tuple[str, ...]) -> Part:
+            return sequence(text_without(closers), optional(written(closers), answer))
+
+        reasoning = self._reasoning
+        if self._start is Start.INSIDE and reasoning.closers:
+            return thought(reasoning.closers)
+        spans = [span for span in reasoning.spans if span.open]
+        return either([answer, *(sequence(GAP, written(span.open), thought(span.close)) for span in spans)])
 
     def calls_or(self, answer: Json | None) -> Part:
         calls, section, wrapper = self._calls, self._format.section, self._reasoning.answer

@@ -1,0 +1,1 @@
+"""Structural tags in GBNF, the language of llama.cpp's grammars."""

@@ -1,0 +1,74 @@
+"""The grammar that keeps calls well formed under `auto`, in place of the one that llama-server then drops.
+
+The server's own grammar lies idle until a call begins. Its chat route takes no such grammar from outside, so
+this one describes the whole turn, and leaves all but the calls free.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from gateway import jsontext
+from gateway.errors import ApiError
+from gateway.jsontext import Json
+from gateway.parsing.engine import Syntax
+from gateway.parsing.format import Start, ToolFormat
+from gateway.parsing.grammars.json_calls import JsonCalls, NamedJson
+from gateway.prompt.forcing.enforceable import Schemas
+from gateway.prompt.forcing.gbnf.convert import to_gbnf
+from gateway.prompt.forcing.gbnf.rules import InexpressibleError
+from gateway.prompt.forcing.tag_calls import Calls, Tools
+from gateway.prompt.forcing.tag_turn import guided_turn
+
+MAX_SCHEMA_BYTES = 1_000_000  # of all tools; past it, only their names are enforced
+
+_DESCRIBE_ARGUMENTS = frozenset({"properties", "additionalProperties", "$ref", "allOf", "anyOf", "oneOf"})
+# Where a string is raw text, a model that had not met one of these would write on through the closing tag.
+_STRING_LIMITS = ("pattern", "minLength", "maxLength")
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """What a grammar depends on, compared by a key that is quick to make."""
+
+    key: tuple[int, bytes]
+    start: Start
+    syntax: Syntax = field(compare=False)
+    tool_format: ToolFormat = field(compare=False)
+    parameters: dict[str, Json] = field(compare=False)  # by tool
+
+
+def guiding_grammar(functions: dict[str, Json], syntax: Syntax, start: Start) -> str | None:
+    """Give the strictest grammar that can be written for these tools, if there is any."""
+    if syntax.tools is None or syntax.tools.bare:  # with no marker, the server's grammar never begins either
+        return None
+    parameters = {name: function.get("parameters", {}) for name, function in functions.items()}
+    if len(written := jsontext.dumps(parameters)) > MAX_SCHEMA_BYTES:
+        parameters = {name: {} for name in functions}
+        written = jsontext.dumps(parameters)
+    if len(written) > MAX_SCHEMA_BYTES:
+        return None
+    return _strictest(_Offer((id(syntax), written), start, syntax, syntax.tools, parameters))
+
+
+@lru_cache(maxsize=32)
+def _strictest(offer: _Offer) -> str | None:
+    described = {name for name, schema in offer.parameters.items() if schema.keys() & _DESCRIBE_ARGUMENTS}
+    for held_to_schema in (described, set()):
+        with suppress(InexpressibleError, ApiError, RecursionError):  # each says that the tools are too much
+            return _grammar(offer, held_to_schema)
+    return None
+
+
+def _grammar(offer: _Offer, held_to_schema: set[str]) -> str:
+    writes_json = isinstance(offer.tool_format.body, JsonCalls | NamedJson)
+    schemas = Schemas(any_order=True, without=() if writes_json else _STRING_LIMITS)
+    tools = [
+        Tools([name], schemas.of(schema))
+        for name, schema in offer.parameters.items()
+        if name in held_to_schema
+    ]
+    if free := [name for name in offer.parameters if name not in held_to_schema]:
+        tools.append(Tools(free, None))
+    calls = Calls(offer.tool_format, tools, schemas, only_one=False)
+    return to_gbnf(guided_turn(calls, offer.syntax, offer.start), schemas)
