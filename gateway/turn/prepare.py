@@ -235,14 +235,19 @@ def _constrain(
     body: Json, request: ChatRequest, profile: Profile, expected: Expectation, *, backend_enforces: bool
 ) -> str | None:
     dialect = profile.dialect
+    is_for_training = request.wants_token_ids or profile.settings.return_token_ids  # mistakes must show
     constraint = constrain(
         request,
         profile.syntax,
         expected,
         level=profile.settings.tool_strict_level,
         takes_tags=dialect.takes_tags,
+        guides_calls=dialect.kind == "llama-server" and not is_for_training,
         vocabulary=profile.vocabulary,
     )
+    if constraint.grammar:
+        dialect.constrain(body, constraint)
+        return "grammar"
     if constraint.schema and backend_enforces:
         return None
     if not (constraint.tag or (constraint.schema and dialect.takes_schemas)):
