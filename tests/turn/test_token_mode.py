@@ -285,7 +285,7 @@ async def test_megatron_text_is_decoded_from_its_ids(start, backend, tokenizer):
         ("vllm", "auto", "structured_outputs", "tag"),
         ("sglang", "required", "response_format", "tag"),
         ("llamacpp", "required", "json_schema", "schema"),
-        ("llamacpp", "auto", None, "unenforced"),
+        ("llamacpp", "auto", None, "grammar"),
     ],
 )
 async def test_forced_and_strict_calls_become_a_constraint(start, backend, owner, choice, field, kind):

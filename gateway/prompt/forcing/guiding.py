@@ -70,5 +70,5 @@ def _grammar(offer: _Offer, held_to_schema: set[str]) -> str:
     ]
     if free := [name for name in offer.parameters if name not in held_to_schema]:
         tools.append(Tools(free, None))
-    calls = Calls(offer.tool_format, tools, schemas, only_one=False)
+    calls = Calls(offer.tool_format, tools, schemas, only_one=False, lists_too=True)
     return to_gbnf(guided_turn(calls, offer.syntax, offer.start), schemas)

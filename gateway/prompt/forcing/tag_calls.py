@@ -54,12 +54,19 @@ def _name_head(body: Grammar) -> Head | None:
 
 class Calls:
     def __init__(
-        self, tool_format: ToolFormat, tools: list[Tools], schemas: Schemas, *, only_one: bool
+        self,
+        tool_format: ToolFormat,
+        tools: list[Tools],
+        schemas: Schemas,
+        *,
+        only_one: bool,
+        lists_too: bool = False,
     ) -> None:
         self.format = tool_format
         self.tools = tools
         self.only_one = only_one
         self._schemas = schemas
+        self._lists_too = lists_too  # a list may stand for a JSON call, as some templates have it
 
     @property
     def openers(self) -> list[str]:
@@ -145,7 +152,9 @@ class Calls:
             call_id = sequence(_key(body.id_key), regex(r'"[A-Za-z0-9_\-]{1,64}"'))
             members = sequence(optional(call_id, ",", GAP), members, optional(",", GAP, call_id))
         call = sequence("{", GAP, members, GAP, "}")
-        return self._in_brackets(call) if body.as_array else call
+        if body.as_array:
+            return self._in_brackets(call)
+        return either([call, self._in_brackets(call)]) if self._lists_too else call
 
     def _json_members(self, body: JsonCalls, tools: Tools) -> Part:
         name, arguments = either(map(quoted, tools.names)), self._json_arguments(tools)

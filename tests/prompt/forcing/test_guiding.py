@@ -6,13 +6,14 @@ import re
 from urllib.error import HTTPError
 
 import pytest
+from aiohttp import web
 
 from gateway.embedded import embedded_server
 from gateway.embedded.model import prepare_model
 from gateway.parsing.formats.tools import TOOL_FORMATS
 from gateway.prompt.forcing.tag_calls import can_write
 from tests.support.checkpoints import ask, train_tokenizer, write_checkpoint
-from tests.support.constraints import CALL, PORTS, SAMPLES, TIDE, Setting, named, tool
+from tests.support.constraints import CALL, OBJECT, PORTS, SAMPLES, TIDE, Setting, named, tool
 from tests.support.gbnf import Gbnf
 from tests.support.models import write_tokenizer
 
@@ -59,6 +60,7 @@ def test_every_format_may_answer_in_text(name):
     [
         f"Let me look.\n{CALL}\n{CALL}\nDone.",
         f"Let me look.{CALL}",
+        f"<tool_call>[{OBJECT}, {OBJECT}]</tool_call>",
         f"For example:\n```\n{CALL}\n```\nThat is all.",
         "Calls begin with `<tool_call>`, and a <tool_call> tag holds JSON.",
         call("tide", {"days": 2, "port": "Oban"}),
@@ -73,6 +75,7 @@ def test_text_and_spacing_are_free(text):
     "text",
     [
         "<tool_call></tool_call>",
+        "<tool_call>[]</tool_call>",
         "Let me look.\n<tool_call>tide(port='Oban')</tool_call>",
         "Let me look.<<tool_call>{'name': 'tide'}</tool_call>",
         CALL.replace("}}", "}"),
@@ -229,13 +232,18 @@ async def test_llama_server_gets_the_grammar_unless_the_client_has_one(serve, ba
     await gateway.chat(tools=[TIDE], grammar='root ::= "a"')
     ours, theirs = (body["grammar"] for body in backend.requests)
     assert Gbnf(ours).accepts(CALL)
-    assert not Gbnf(ours).accepts(call("tidy", {}))
+    assert not Gbnf(ours).accepts("</think>" + call("tidy", {}))
     assert theirs == 'root ::= "a"'
 
 
 @pytest.mark.parametrize(("owner", "returns_ids"), [("llamacpp", True), ("vllm", False)])
 async def test_a_trainer_and_other_servers_get_no_grammar(serve, backend, tmp_path, owner, returns_ids):
+    async def native(request):
+        backend.requests.append(await request.json())
+        return web.json_response({"content": "Hi", "tokens": [5], "stop_type": "eos", "tokens_predicted": 1})
+
     backend.owner = owner
+    backend.routes = {"/completion": native}
     gateway = await serve(mode="tokens", tokenizer=write_tokenizer(tmp_path))
     await gateway.chat(tools=[TIDE], return_token_ids=returns_ids)
     assert "grammar" not in backend.requests[0]

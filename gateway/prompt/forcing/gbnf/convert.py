@@ -8,8 +8,9 @@ from gateway.prompt.forcing.enforceable import Schemas
 from gateway.prompt.forcing.gbnf.json_values import JsonValues
 from gateway.prompt.forcing.gbnf.patterns import Pattern
 from gateway.prompt.forcing.gbnf.rules import NOTHING, InexpressibleError, Rules, literal
-from gateway.prompt.forcing.tag_parts import Part, whole
+from gateway.prompt.forcing.tag_parts import Part
 
+_MADE_ANEW = ("regex", "any_text", "grammar")  # for each use, so that only their text shows them equal
 _EBNF_WORD = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|(?P<name>[a-z_]+)')
 
 
@@ -23,11 +24,19 @@ class _Converter:
     def __init__(self, rules: Rules, schemas: Schemas) -> None:
         self._rules = rules
         self._json = JsonValues(rules, schemas)
-        self._leaves: dict[str, str] = {}
+        self._done: dict[int | str, str] = {}
 
-    def expression(self, given: Part) -> str:
+    def expression(self, part: Part) -> str:
+        """Convert a part, once however often it stands in the tag."""
+        if isinstance(part, str):
+            return literal(part)
+        key = repr(part) if part["type"] in _MADE_ANEW else id(part)
+        if key not in self._done:
+            self._done[key] = self._converted(part)
+        return self._done[key]
+
+    def _converted(self, part: Json) -> str:
         rules = self._rules
-        part = whole(given)
         match part["type"]:
             case "const_string":
                 return literal(part["value"])
@@ -43,12 +52,20 @@ class _Converter:
                 return rules.repeated(self.expression(part["content"]), 1)
             case "members":
                 return self._members(part)
+        return self._leaf(part)
+
+    def _leaf(self, part: Json) -> str:
+        rules = self._rules
+        match part["type"]:
             case "json_schema":
                 return self._json.of({} if part["json_schema"] is True else part["json_schema"])
-        key = repr(part)
-        if key not in self._leaves:
-            self._leaves[key] = self._leaf(part)
-        return self._leaves[key]
+            case "regex":
+                return Pattern(part["pattern"], rules).expression()
+            case "any_text":
+                return rules.text_without(set(part["excludes"]))
+            case "grammar":
+                return self._included(part["grammar"])
+        raise InexpressibleError
 
     def _members(self, part: Json) -> str:
         required, optional = (
@@ -57,16 +74,6 @@ class _Converter:
         )
         others = part["others"] and self.expression(part["others"])
         return self._rules.members(required, optional, others, literal(part["separator"]))
-
-    def _leaf(self, part: Json) -> str:
-        match part["type"]:
-            case "regex":
-                return Pattern(part["pattern"], self._rules).expression()
-            case "any_text":
-                return self._rules.text_without(set(part["excludes"]))
-            case "grammar":
-                return self._included(part["grammar"])
-        raise InexpressibleError
 
     def _included(self, ebnf: str) -> str:
         """Take over the rules of a tag's own grammar under new names, and give that of its root."""

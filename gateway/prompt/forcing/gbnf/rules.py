@@ -81,7 +81,7 @@ class Rules:
 
         There is a rule for each beginning of a marker with which the text so far may end.
         """
-        following: dict[str, set[str]] = defaultdict(set, {"": {"\n"}})
+        following: dict[str, set[str]] = defaultdict(set, {"": {"\n"}})  # GBNF has no empty class
         for marker in markers:
             for length, character in enumerate(marker):
                 following[marker[:length]].add(character)
