@@ -1,0 +1,26 @@
+"""What a command line would do, read from its text. Nothing is run, and no file is looked at."""
+
+from collections.abc import Sequence
+from shlex import join
+
+from gateway.guard.shell.findings import Findings, Scope, UnreadableError
+from gateway.guard.shell.paths import resolve
+from gateway.guard.shell.programs import Programs, shipped_programs
+from gateway.guard.shell.statements import read_script
+from gateway.jsontext import Json
+
+
+def shell(command: str | Sequence[str], directory: str = ".", programs: Programs | None = None) -> Json:
+    """Describe a bash command line, or a list of words, that starts in `directory`.
+
+    No command makes it raise: whatever cannot be told is a sentence in `unknown`.
+    """
+    findings = Findings(programs or shipped_programs())
+    try:
+        if not isinstance(command, str):
+            findings.spend(len(command), "".join(command))
+            command = join(command)
+        read_script(command, Scope(resolve(directory)), "", findings)
+    except UnreadableError as error:
+        findings.add("unknown", str(error))
+    return findings.as_json()

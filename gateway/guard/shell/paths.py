@@ -1,0 +1,77 @@
+"""POSIX paths as text. `~` stays `~`, since nobody here knows where it is, and links are not followed."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from posixpath import join, normpath
+from typing import Any
+
+import re2
+
+MAX_PATH = 1024
+_GLOB_SYNTAX = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "*": "[^/]*", "?": "[^/]"}
+_GLOB_TOKEN = re.compile(r"\*\*/|/\*\*\Z|.", re.DOTALL)
+_WILDCARD = re.compile(r"[*?\[\]]")
+_PATCH_HEADER = re.compile(
+    r"^[^\S\n]*+\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)", re.MULTILINE
+)
+
+
+def resolve(path: str, directory: str = ".") -> str:
+    """The path as seen from a directory, without `.`, `..` or doubled slashes."""
+    if not path.startswith("~"):
+        path = join(directory, path)
+    if path.startswith("~"):
+        home, _, rest = path.partition("/")
+        return f"{home}/{normpath(rest.lstrip('/'))}".removesuffix("/.")
+    return normpath(path).replace("//", "/")
+
+
+def inside(path: str, directory: str) -> bool:
+    """Whether the path is the directory, or under it. A relative path is inside only a relative directory."""
+    path = resolve(path)
+    directory = resolve(directory)
+    if directory == ".":
+        return not path.startswith(("/", "~")) and path.split("/")[0] != ".."
+    prefix = directory.removesuffix("/") + "/"
+    return path == directory or (path.startswith(prefix) and ".." not in path[len(prefix) :].split("/"))
+
+
+def matches(path: str, globs: Sequence[str]) -> bool:
+    """Whether the path fits one of the globs, and none of those that begin with `!`.
+
+    The path may hold wildcards too. `.e*` fits `.env`, since a shell could expand it so. A name that begins
+    with a wildcard is taken as written, or `src/*` would fit nearly every glob.
+    """
+    if len(path) > MAX_PATH:
+        raise ValueError(f"a path has at most {MAX_PATH} characters")
+    wanted, excepted, names = _compile(tuple(globs))
+    parts = resolve(path).split("/")
+    spellings = ["/".join(parts)]
+    globbed = [at for at, part in enumerate(parts) if _WILDCARD.search(part)]
+    for at in globbed[-2:]:
+        start, *_, end = _WILDCARD.split(parts[at])
+        fitting = [name for name in names if start and name.startswith(start) and name.endswith(end)]
+        spellings += ["/".join([*parts[:at], name, *parts[at + 1 :]]) for name in fitting]
+    return any(wanted.fullmatch(each) and not excepted.fullmatch(each) for each in map(str.encode, spellings))
+
+
+def patch_paths(patch: str) -> list[str]:
+    """The files that an `apply_patch` text adds, updates, deletes or moves to, as it spells them."""
+    return [path.strip() for path in _PATCH_HEADER.findall(patch)]
+
+
+@lru_cache(maxsize=64)
+def _compile(globs: tuple[str, ...]) -> tuple[Any, Any, set[str]]:
+    """Patterns for the globs and for their exceptions, and the names that the globs spell."""
+    wanted = [glob for glob in globs if not glob.startswith("!")]
+    excepted = [glob[1:] for glob in globs if glob.startswith("!")]
+    names = {name for glob in wanted for name in glob.split("/")}
+    return _any_of(wanted), _any_of(excepted), names
+
+
+def _any_of(globs: list[str]) -> Any:
+    def translate(token: re.Match[str]) -> str:
+        return _GLOB_SYNTAX.get(token[0]) or re.escape(token[0])
+
+    return re2.compile(("(?s)" + "|".join(_GLOB_TOKEN.sub(translate, glob) for glob in globs)).encode())
