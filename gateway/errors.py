@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 from gateway.jsontext import Json
 
+POLICY_DENIED = "policy_denied"  # the code of a turn that a rule has failed
+
 
 class SetupError(Exception):
     """A setting or a file is wrong. Commands print the message, without a traceback."""

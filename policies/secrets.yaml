@@ -9,7 +9,7 @@ rules:
   - name: secret-in-call
     when: masks.size() > 0
     action: deny
-    message: 'The call to {{ name }} was not run, because it holds a secret ({{ masks.join(", ") }}).'
+    message: 'The call to {{ quote(name) }} was not run, because it holds a secret ({{ masks.join(", ") }}).'
 
   # All is hidden from the header to the footer or, without one, to the end of the text.
   - name: private-key
@@ -86,7 +86,7 @@ examples:
     expect:
       rules: [secret-in-call]
       delivered: []
-      content: The call to http_post was not run, because it holds a secret (api-key).
+      content: The call to "http_post" was not run, because it holds a secret (api-key).
 
   - name: so does one that is known only by its field
     calls:

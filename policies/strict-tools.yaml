@@ -9,7 +9,7 @@ rules:
   - name: unknown-tool
     when: "!offered"
     action: retry
-    message: 'There is no tool named {{ name }}. The tools are: {{ tools.join(", ") }}.'
+    message: 'There is no tool named {{ quote(name) }}. The tools are: {{ tools.join(", ") }}.'
 
   - name: invalid-arguments
     when: offered && !valid
@@ -43,7 +43,7 @@ examples:
     expect:
       rules: [unknown-tool]
       delivered: []
-      results: ["There is no tool named weather. The tools are: get_time, get_weather."]
+      results: ['There is no tool named "weather". The tools are: get_time, get_weather.']
 
   - name: the model learns which argument is wrong, and the good call waits
     tools: *tools

@@ -6,7 +6,7 @@ rules:
   - name: unknown-tool
     when: "!offered"
     action: deny
-    message: There is no tool named {{ name }}.
+    message: There is no tool named {{ quote(name) }}.
 
   - name: invalid-arguments
     when: offered && !valid

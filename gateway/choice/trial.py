@@ -3,18 +3,22 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from gateway import jsontext
 from gateway.choice.choice import Choice
 from gateway.choice.ending import Again
-from gateway.errors import bad_request
+from gateway.errors import POLICY_DENIED, ApiError, bad_request
 from gateway.events import Content
 from gateway.guard.calls import WrittenCall
+from gateway.guard.question import Consent, listed_names
 from gateway.guard.reply_rules import ReplyRules
 from gateway.guard.rules.document import Example
 from gateway.guard.rules.judge import Judge
+from gateway.guard.rules.mask import masked
 from gateway.guard.rules.policy import Decision, Policy
+from gateway.guard.rules.request_masks import mask_request
 from gateway.jsontext import Json
 from gateway.parsing.engine import Syntax
 from gateway.parsing.reading import Expectation
@@ -32,12 +36,17 @@ class Outcome:
     decisions: Sequence[Decision]
     content: str
     results: list[str]  # after a `retry`, what the model is told of each call
+    error: str | None  # the message of a `fail`
+    prompt: Conversation  # as the model gets it
 
 
-def try_reply(policy: Policy, request: ChatRequest, before: Conversation, reply: Json) -> Outcome:
+def try_reply(
+    policy: Policy, request: ChatRequest, before: Conversation, reply: Json, client: str
+) -> Outcome:
     """Put an assistant's message through the server's own pipeline, as a backend's parsed reply."""
     tools = Toolset(before.tools)
-    judge = Judge([replace(policy, enforcing=True)], before, tools, request.model or "")
+    policies = [policy if policy.enforcing else replace(policy, enforcing=True)]
+    judge = Judge(policies, before, tools, request.model or "", client)
     rules = replace(ReplyRules.of(request, Syntax()), may_retry=True)
     attempt = Choice(Syntax(), rules, judge, wants_calls=bool(tools)).attempt(Expectation(tools))
     events = attempt.feed_reasoning(reply.get("reasoning", ""))
@@ -45,11 +54,23 @@ def try_reply(policy: Policy, request: ChatRequest, before: Conversation, reply:
         events += attempt.feed(text)
     if calls := [{"index": index, "function": call} for index, call in enumerate(reply["functions"])]:
         events += attempt.feed_calls(calls)
-    ending = attempt.finish("stop")
-    content = "".join(event.text for event in events + ending.events if isinstance(event, Content))
-    told = ending.sequel.messages[1:] if isinstance(ending, Again) else []
+    results = []
+    failure = None
+    try:
+        ending = attempt.finish("stop")
+    except ApiError as error:
+        if error.code != POLICY_DENIED:
+            raise
+        failure = error.message
+    else:
+        events += ending.events
+        if isinstance(ending, Again):
+            results = [message["content"] for message in ending.sequel.messages[1:]]
+    content = "".join(event.text for event in events if isinstance(event, Content))
     result = attempt.result()
-    return Outcome(result.calls, result.decisions, content, [message["content"] for message in told])
+    prompt = mask_request(before, policies)
+    decisions = [*prompt.decisions, *result.decisions]
+    return Outcome(result.calls, decisions, content, results, failure, prompt.conversation)
 
 
 def _any_arguments(names: Sequence[str]) -> list[Json]:
@@ -60,7 +81,10 @@ def check_example(policy: Policy, example: Example) -> list[str]:
     """Say how the outcome differs from what the example expects."""
     calls = [{"name": call.name, "arguments": json.dumps(call.args)} for call in example.calls]
     reply = {"content": example.content, "functions": calls}
-    outcome = try_reply(policy, ChatRequest(model=example.model), _conversation(example), reply)
+    policy = replace(policy, enforcing=True, vars=policy.vars | example.vars)
+    request = ChatRequest(model=example.model)
+    outcome = try_reply(policy, request, _conversation(example, policy), reply, example.client)
+    seen = [text_of(message) for message in outcome.prompt.messages if message["role"] in ("user", "tool")]
     decisions = outcome.decisions
     expect = example.expect
     comparisons: dict[str, tuple[Any, Any]] = {
@@ -69,6 +93,9 @@ def check_example(policy: Policy, example: Example) -> list[str]:
         "delivered": (expect.delivered, [call.name for call in outcome.calls if call.outcome == "delivered"]),
         "content": (expect.content, outcome.content),
         "results": (expect.results, outcome.results),
+        "asked": (expect.asked, listed_names(outcome.content)),
+        "error": (expect.error, outcome.error),
+        "seen": (expect.seen, list(filter(None, seen))),
     }
     return [
         f"{key}: expected {jsontext.dumps_arguments(expected)}, got {jsontext.dumps_arguments(actual)}"
@@ -77,23 +104,28 @@ def check_example(policy: Policy, example: Example) -> list[str]:
     ]
 
 
-def _conversation(example: Example) -> Conversation:
-    messages: list[Json] = []
+def _conversation(example: Example, policy: Policy) -> Conversation:
+    messages: list[Json] = [{"role": "system", "content": example.system}]
+    messages += [{"role": "user", "content": text} for text in example.users]
     for past in example.history:
         call = {"function": {"name": past.name, "arguments": past.args}}
         messages.append({"role": "assistant", "tool_calls": [call]})
         if past.result is not None:
             text = past.result if isinstance(past.result, str) else jsontext.dumps_arguments(past.result)
             messages.append({"role": "tool", "content": text})
+    if example.asked:
+        consent = Consent(Conversation([]), partial(masked, [policy]))
+        lines = [consent.line(call.name, call.args) for call in example.asked]
+        messages.append({"role": "assistant", "content": consent.question(lines, [])})
     messages.append({"role": "user", "content": example.user})
     if example.tools is None:
-        tools = _any_arguments([call.name for call in example.calls])
+        tools = _any_arguments([call.name for call in example.calls + example.asked])
     else:
         tools = [{"name": name, "parameters": schema} for name, schema in example.tools.items()]
     return clean(ChatRequest(messages=messages, tools=tools))
 
 
-def replay(policy: Policy, request: ChatRequest) -> Iterator[tuple[int, Outcome]]:
+def replay(policy: Policy, request: ChatRequest, client: str = "") -> Iterator[tuple[int, Outcome]]:
     """Judge each assistant message, by its index, on the messages before it. Raises ApiError."""
     recorded = clean(request)
     for index, message in enumerate(recorded.messages):
@@ -106,7 +138,7 @@ def replay(policy: Policy, request: ChatRequest) -> Iterator[tuple[int, Outcome]
         calls = _recorded_calls(request.messages[index])
         tools = _any_arguments([call["name"] for call in calls]) if request.tools is None else recorded.tools
         before = Conversation(recorded.messages[:index], tools)
-        yield index, try_reply(policy, request, before, message | {"functions": calls})
+        yield index, try_reply(policy, request, before, message | {"functions": calls}, client)
 
 
 def _recorded_calls(message: Json) -> list[Json]:

@@ -8,6 +8,7 @@ from gateway.config import Settings
 from gateway.guard.rules.policy import Policy
 from gateway.loaders.model import load_model_files
 from gateway.loaders.policies import load_policy
+from gateway.loaders.policy_vars import with_vars
 from gateway.parsing.choose import is_gpt_oss
 from gateway.profile import Profile, check_parsers, resolve_profile
 from gateway.profile.conflicts import check_conflicts
@@ -31,6 +32,7 @@ class Offline:
         settings = self._settings.for_model(name)
         settings = settings.model_copy(update={"mode": mode or settings.mode})
         policies = [load_policy(source) for source in dict.fromkeys(settings.policy)]
+        policies = [with_vars(policy, settings.policy_var) for policy in policies]
         for policy in policies:
             check_conflicts([settings], policy)
         files = self.files(settings.tokenizer, settings.chat_template)

@@ -14,7 +14,10 @@ Command = Callable[..., None]
 
 MODEL_SETTINGS = tuple(ModelSettings.model_fields)
 _FIRST = ("backend", "model", *MODEL_SETTINGS)
-ALL_SETTINGS = (*_FIRST, *(field for field in Settings.model_fields if field not in (*_FIRST, "models")))
+ALL_SETTINGS = (
+    *_FIRST,
+    *(field for field in Settings.model_fields if field not in (*_FIRST, "models", "clients")),
+)
 
 
 def with_settings(fields: tuple[str, ...]) -> Callable[[Command], Command]:

@@ -13,7 +13,12 @@ from gateway.guard.rules.policy import Policy
 from gateway.jsontext import Json
 from gateway.loaders.conversations import read_conversations
 from gateway.loaders.policies import load_policy
+from gateway.loaders.policy_vars import check_declared, with_vars
 from gateway.request import ChatRequest
+
+_policy_var = click.option(
+    "--policy-var", "assignments", metavar="NAME=VALUE", multiple=True, help="Override one of `vars`."
+)
 
 
 @click.group()
@@ -23,10 +28,11 @@ def command() -> None:
 
 @command.command("test")
 @click.argument("names", metavar="POLICY...", nargs=-1, required=True)
-def run_examples(names: tuple[str, ...]) -> None:
+@_policy_var
+def run_examples(names: tuple[str, ...], assignments: tuple[str, ...]) -> None:
     """Run the examples of each policy. Exits with 1 if one fails."""
     all_passed = True
-    for policy in [load_policy(name) for name in names]:
+    for policy in _load(names, assignments):
         for warning in policy.warnings:
             _print(f"Warning: {warning}")
         passed = 0
@@ -48,12 +54,15 @@ def run_examples(names: tuple[str, ...]) -> None:
 @click.argument("name", metavar="POLICY")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with each turn's calls and arguments.")
-def replay(name: str, file: Path, as_json: bool) -> None:
+@click.option("--client", metavar="NAME", default="", help="The name that conditions read as `client`.")
+@_policy_var
+def replay(name: str, file: Path, as_json: bool, client: str, assignments: tuple[str, ...]) -> None:
     """Show, by rule, which recorded turns the policy would have changed.
 
     FILE holds conversations of OpenAI messages, as JSON or JSON Lines.
     """
-    report = _replay(load_policy(name), file)
+    [policy] = _load((name,), assignments)
+    report = _replay(policy, file, client)
     if as_json:
         _print(json.dumps(report, indent=2, ensure_ascii=False))
         return
@@ -77,13 +86,19 @@ def schema() -> None:
     _print(json.dumps(draft | Document.model_json_schema(), indent=2))
 
 
-def _replay(policy: Policy, file: Path) -> Json:
+def _load(names: tuple[str, ...], assignments: tuple[str, ...]) -> list[Policy]:
+    policies = [load_policy(name) for name in names]
+    check_declared(assignments, policies)
+    return [with_vars(policy, assignments) for policy in policies]
+
+
+def _replay(policy: Policy, file: Path, client: str) -> Json:
     conversations = read_conversations(file)
     rules: dict[str, list[Json]] = {rule.name: [] for rule in policy.rules}
     turns = changed = 0
     for label, body in conversations:
         try:
-            outcomes = list(trial.replay(policy, ChatRequest.read(body)))
+            outcomes = list(trial.replay(policy, ChatRequest.read(body), client))
         except ApiError as error:
             raise SetupError(f"{file}: {label}: {error}") from None
         for index, outcome in outcomes:
@@ -108,6 +123,7 @@ def _describe(outcome: trial.Outcome, rule: str) -> Json:
         "tools": [decision.tool for decision in decisions if decision.tool],
         "failed": any(decision.failed for decision in decisions),
         "content": outcome.content,
+        **({} if outcome.error is None else {"error": outcome.error}),
         "calls": [
             {"name": call.name, "args": call.arguments, "delivered": call.outcome == "delivered"}
             for call in outcome.calls

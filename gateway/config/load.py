@@ -10,13 +10,13 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.settings import ModelSettings, Settings
+from gateway.config.settings import ClientSettings, ModelSettings, Settings
 from gateway.errors import SetupError, did_you_mean
 from gateway.loaders.records import read_text
 from gateway.loaders.yaml_text import parse_yaml
 
 # Kubernetes sets TURNGATE_PORT=tcp://... in every pod beside a Service named turngate.
-_NOT_FROM_VARIABLES = frozenset({"port", "metrics_port", "models"})
+_NOT_FROM_VARIABLES = frozenset({"port", "metrics_port", "models", "clients"})
 _KEY_FIELDS = ("api_key", "backend_api_key")
 _COMMENT = re.compile(r"(^|\s)#.*")
 # What a shell, Kubernetes or a template leaves behind when nothing has filled it in.
@@ -54,8 +54,9 @@ def _read_file(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict | None):
         raise SetupError(f"{path}: must be a mapping of settings, such as `backend: http://127.0.0.1:8000`")
     values: dict[str, Any] = _filled(data)
-    if isinstance(values.get("models"), dict):
-        values["models"] = {name: _filled(own) for name, own in values["models"].items()}
+    for section in ("models", "clients"):
+        if isinstance(values.get(section), dict):
+            values[section] = {name: _filled(own) for name, own in values[section].items()}
     for name, node in root.value if isinstance(root, yaml.MappingNode) else ():
         if name.value in _KEY_FIELDS and name.value in values:
             values[name.value] = _as_written(values[name.value], node)
@@ -98,6 +99,8 @@ def _explain(error: ErrorDetails, sources: Mapping[str, str]) -> str:
         return problem
     first, *inner = map(str, error["loc"])
     place, key = ".".join([sources.get(first, first), *inner]), str(error["loc"][-1])
+    if error["type"] == "extra_forbidden" and inner and first == "clients":
+        return f"{place} is not a setting of a client.{did_you_mean(key, ClientSettings.model_fields)}"
     if error["type"] == "extra_forbidden":
         owner = ModelSettings if inner else Settings
         hint = did_you_mean(key, owner.model_fields)
@@ -110,15 +113,31 @@ def _explain(error: ErrorDetails, sources: Mapping[str, str]) -> str:
 
 
 def _with_key_files(settings: Settings) -> Settings:
-    keys = list(settings.api_key)
-    for path in settings.api_key_file:
-        for key in _read_keys(path):
-            _refuse_placeholder(key, path)
-            keys.append(key)
-    update: dict[str, Any] = {"api_key": tuple(keys)}
+    keys = _keys_of(settings)
+    clients = {}
+    for name, client in settings.clients.items():
+        own = _keys_of(client)
+        for key in client.api_key:
+            _refuse_placeholder(key, f"clients.{name}")
+        if not own:
+            raise SetupError(f"clients.{name} needs an `api_key_file`, since a client is known by its key.")
+        if not set(own).isdisjoint(keys):
+            raise SetupError(f"clients.{name} has a key that is also another client's, or an --api-key.")
+        clients[name] = client.model_copy(update={"api_key": own})
+        keys += own
+    update: dict[str, Any] = {"api_key": keys, "clients": clients}
     if settings.backend_api_key_file:
         update["backend_api_key"] = _read_keys(settings.backend_api_key_file)[0]
     return settings.model_copy(update=update)
+
+
+def _keys_of(holder: Settings | ClientSettings) -> tuple[str, ...]:
+    keys = list(holder.api_key)
+    for path in holder.api_key_file:
+        for key in _read_keys(path):
+            _refuse_placeholder(key, path)
+            keys.append(key)
+    return tuple(keys)
 
 
 def _read_keys(path: str) -> list[str]:

@@ -29,6 +29,17 @@ def _decoded(value: Any) -> Any:
     return jsontext.loads(value) if isinstance(value, str) else value
 
 
+def _assignments(value: Any) -> Any:
+    """A file may give a mapping in place of a list of `NAME=VALUE`."""
+    if not isinstance(value, dict):
+        return value
+    texts = {
+        name: each if isinstance(each, str) else jsontext.dumps_arguments(each)
+        for name, each in value.items()
+    }
+    return [f"{name}={text}" for name, text in texts.items()]
+
+
 Many = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_one_or_many)]
 
 
@@ -78,11 +89,26 @@ class ModelSettings(BaseModel):
         "auto", None, "Where exact repetition ends an attempt; `auto`: `reasoning`, but `off` with token ids."
     )
     policy: Many = _setting((), "NAME|FILE", "A shipped policy or a policy file. Repeatable.")
+    policy_var: Annotated[Many, BeforeValidator(_assignments)] = _setting(
+        (), "NAME=VALUE", "A value for one of a policy's `vars`. Repeatable."
+    )
 
     @field_validator("rescue", "stop_loops", mode="before")
     @classmethod
     def _unquoted_off(cls, word: Any) -> Any:
         return "off" if word is False else word  # as YAML reads it
+
+
+class ClientSettings(BaseModel):
+    """One named caller, known by its keys. Its policies add to the model's."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    api_key: Annotated[tuple[Annotated[str, Field(pattern=r"^\S+$")], ...], BeforeValidator(_one_or_many)] = (
+        Field((), repr=False)
+    )
+    api_key_file: Many = ()
+    policy: Many = ()
 
 
 class Settings(ModelSettings):
@@ -138,6 +164,7 @@ class Settings(ModelSettings):
     )
 
     models: dict[str, ModelSettings] = Field(default_factory=dict)
+    clients: dict[Annotated[str, Field(min_length=1)], ClientSettings] = Field(default_factory=dict)
 
     @field_validator("backend")
     @classmethod
@@ -207,4 +234,5 @@ class Settings(ModelSettings):
         values = {field: getattr(self, field) for field in ModelSettings.model_fields}
         if own is not None:
             values |= {field: getattr(own, field) for field in own.model_fields_set}
+            values["policy_var"] = self.policy_var + own.policy_var  # each overrides one name
         return ModelSettings.model_construct(**values)

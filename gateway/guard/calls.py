@@ -60,6 +60,11 @@ class CallGate:
         """List the calls for policy. It sees broken ones too, if they have a name."""
         return [Proposed(call.name, call.arguments) for call in self.calls if call.name]
 
+    def replace(self, calls: list[Proposed]) -> None:
+        """Put these calls in place of the written ones, which are then only counted."""
+        self.calls = [WrittenCall(None, outcome=call.outcome or "unwanted") for call in self.calls]
+        self.calls += [WrittenCall(call.name, call.arguments) for call in calls]
+
     def settle(self, verdict: Verdict, *, otherwise: str) -> None:
         """Give each whole call its outcome."""
         outcomes = dict.fromkeys(verdict.delivered, "delivered") | dict.fromkeys(verdict.denied, "denied")

@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gateway.errors import ApiError
+from gateway.errors import POLICY_DENIED, ApiError
 from gateway.events import CallBroken, Change, Content, Extra, Finish, Parsed, Reasoning, Released, Rescue
 from gateway.fastpaths import FAST
 from gateway.guard.call_ids import CallIds
 from gateway.guard.calls import CallGate
 from gateway.guard.held_extras import HeldExtras
-from gateway.guard.reply_rules import ReplyRules, finish_reason
-from gateway.guard.rules.judge import Judge, Verdict
+from gateway.guard.reply_rules import NORMAL_ENDS, ReplyRules, finish_reason
+from gateway.guard.rules.judge import Judge, Verdict, joined
 from gateway.guard.rules.policy import Decision
 from gateway.guard.text import TextGate
 from gateway.jsontext import Json
@@ -42,6 +42,7 @@ class GuardState:
     changes: list[Change] = field(default_factory=list)
     rescues: list[Rescue] = field(default_factory=list)
     retries: Counter[tuple[str, str]] = field(default_factory=Counter)  # spent, by policy and rule
+    notices: list[str] = field(default_factory=list)  # messages of rules, which wait for the last attempt
 
 
 class Guard:
@@ -104,9 +105,14 @@ class Guard:
         return []
 
     def finish(self, events: list[Parsed], reason: str) -> Finished | Rejected:
-        """Take the attempt's last events, and decide. `reason` is the backend's."""
+        """Take the attempt's last events, and decide. `reason` is the backend's. A `fail` raises a 403."""
         out = self.screen(events)
+        if reason in NORMAL_ENDS and self._judge.holds_content:
+            self._keep_to_approved_calls()
         verdict = self._decide(aborted=reason == "abort")
+        if verdict.failure is not None:
+            raise ApiError(403, verdict.failure, code=POLICY_DENIED, headers={"x-should-retry": "false"})
+        self._state.notices += verdict.notices
         if verdict.retry is not None:
             self._state.text.take_waiting()
             self._state.sampled = HeldExtras()
@@ -137,6 +143,18 @@ class Guard:
             message = f"More than {limit} bytes of one choice were held back (--max-held-bytes)."
             raise ApiError(502, message, code="held_limit_exceeded")
 
+    def _keep_to_approved_calls(self) -> None:
+        """After the user's "yes", put the listed calls in place of a reply that does not repeat them."""
+        approved = self._judge.approved_instead(self.calls.proposed())
+        wanted = [named] if (named := self._expected.named_tool) else self._expected.tools
+        if not approved or not all(call.name in wanted for call in approved):
+            return
+        self.calls.replace(approved)
+        self._state.text.take_waiting()
+        self._state.sampled = HeldExtras()
+        for call in approved:
+            self.note_rescue(Rescue("approved_call", call.name))
+
     def _decide(self, *, aborted: bool) -> Verdict:
         proposed = self.calls.proposed()
         if aborted or not proposed:
@@ -159,7 +177,13 @@ class Guard:
 
     def _finish_text(self, verdict: Verdict, out: list[Released]) -> None:
         text = self._state.text
-        text.finish(out, after_calls=self.has_call, say=verdict.say, notice=verdict.message)
+        notices = self._state.notices
+        if verdict.asked:
+            text.finish_with(
+                self._judge.consent.question(verdict.asked.values(), dict.fromkeys(notices)), out
+            )
+        else:
+            text.finish(out, after_calls=self.has_call, say=verdict.say, notice=joined(notices))
         self._note(text.decisions)
         # Content is null beside calls or reasoning, unless a call was forced.
         explained = verdict.delivered or text.had_reasoning

@@ -12,7 +12,7 @@ class TextGate:
         self._holds_content = holds_content
         self._reasoning_mask = judge.masker()
         self._content_mask = judge.masker()
-        self._waiting: list[str] = []  # leading blanks, or all the content while `say` may replace it
+        self._waiting: list[str] = []  # leading blanks, or all the content while a rule may replace it
         self._waiting_size = 0
         self.had_content = False
         self.had_reasoning = False
@@ -81,6 +81,13 @@ class TextGate:
             out.append(Reasoning(text))
         if self._content_mask and (text := self._content_mask.finish()):
             out.append(Content(text))
+
+    def finish_with(self, question: str, out: list[Released]) -> None:
+        """End with a question in place of the content that waits. It is masked already."""
+        self.take_waiting()
+        self.finish(out, after_calls=True, say=None, notice=None)
+        out.append(Content(f"\n\n{question}" if self.had_content else question))
+        self.had_content = True
 
     def _release(self, text: str, out: list[Released]) -> None:
         self.had_content |= bool(text)

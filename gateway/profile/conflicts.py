@@ -4,17 +4,21 @@ from collections.abc import Sequence
 
 from gateway.config import ModelSettings
 from gateway.errors import SetupError
-from gateway.guard.rules.policy import Policy
+from gateway.guard.rules.policy import WITHHOLDING, Policy
 
 
 def check_conflicts(users: Sequence[ModelSettings], policy: Policy) -> None:
     """Raise SetupError if a setting would hand the client what one of the policy's rules withholds."""
     for settings in users if policy.enforcing else ():
         for rule in policy.rules:
-            if settings.stream_arguments and rule.action in ("deny", "retry"):
+            if settings.stream_arguments and rule.action in WITHHOLDING:
                 flag = "--stream-arguments"
                 reason = "a call that has been sent cannot be withdrawn"
-            elif settings.return_token_ids and rule.action in ("mask", "retry"):
+            elif (
+                settings.return_token_ids
+                and rule.action in ("mask", "retry", "ask")
+                and "reply" in rule.places
+            ):
                 flag = "--return-token-ids"
                 reason = "the ids would not be those of the reply that the client gets"
             else:

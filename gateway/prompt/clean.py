@@ -19,6 +19,7 @@ from gateway.request import ChatRequest
 
 _EMPTY_CONTENT = {"content": ""}
 ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
+SYSTEM_ROLES = ("system", "developer")
 
 # Options that would replace the prompt or steer the renderer. Those are the operator's to set.
 _RENDERER_OPTIONS = frozenset(

@@ -2,27 +2,34 @@
 
 import hashlib
 import hmac
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aiohttp import web
 from multidict import CIMultiDict
 
+from gateway.config.settings import ClientSettings
 from gateway.errors import ApiError
 
 
 class Access:
-    def __init__(self, keys: Sequence[str], origins: Sequence[str]) -> None:
-        self._digests = [_digest(key) for key in keys]
+    def __init__(
+        self, keys: Sequence[str], origins: Sequence[str], clients: Mapping[str, ClientSettings]
+    ) -> None:
+        self._callers = dict.fromkeys(map(_digest, keys), "")
+        self._callers |= {_digest(key): name for name, client in clients.items() for key in client.api_key}
         self._origins = frozenset(origin.rstrip("/") for origin in origins)
 
-    def check_key(self, key: str) -> None:
-        if not self._digests:
-            return
+    def check_key(self, key: str) -> str:
+        """Give the name of the client whose key this is, if it has one. Raises a 401."""
+        if not self._callers:
+            return ""
         # Digests have one length, and every key is compared, so the time says nothing of any of them.
         offered = _digest(key)
-        if not sum(hmac.compare_digest(offered, digest) for digest in self._digests):
+        names = [name for digest, name in self._callers.items() if hmac.compare_digest(offered, digest)]
+        if not names:
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
             raise ApiError(401, message, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
+        return names[0]
 
     def add_cors(self, request: web.BaseRequest, headers: CIMultiDict[str]) -> bool:
         """Returns whether the request is a preflight from an allowed origin, which needs no other answer."""

@@ -108,7 +108,7 @@ async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener
         admission = Admission(settings.max_requests, memory)
         metrics.in_flight.set_function(lambda: len(admission))
         catalog = Catalog(settings, client, metrics, APIS)
-        access = Access(settings.api_key, settings.allow_origin)
+        access = Access(settings.api_key, settings.allow_origin, settings.clients)
         sinks = [sink for make in SINKS if (sink := make(settings, metrics))]
         tracer = start_tracer(settings)
         stack.callback(tracer.close)

@@ -1,12 +1,14 @@
 """The policies in force for each model, and their reloading."""
 
 import asyncio
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 
 from gateway.config import ModelSettings, Settings
 from gateway.errors import SetupError
 from gateway.guard.rules.policy import Policy
 from gateway.loaders.policies import PolicyFile
+from gateway.loaders.policy_vars import check_declared, with_vars
 from gateway.profile.conflicts import check_conflicts
 from gateway.telemetry.logs import describe_exception, log
 from gateway.telemetry.metrics import Metrics
@@ -19,19 +21,36 @@ class Policies:
         """Raises SetupError."""
         self._metrics = metrics
         self._users: dict[str, list[ModelSettings]] = {}
+        self._of_client = {name: client.policy for name, client in settings.clients.items()}
+        self._assignments: list[str] = []
+        self._with_vars = cache(self._assign)
         for name in (None, *settings.models):
             own = settings.for_model(name)
-            for source in own.policy:
+            self._assignments += own.policy_var
+            for source in chain(own.policy, *self._of_client.values()):  # a client may name any model
                 self._users.setdefault(source, []).append(own)
         self._files = {source: PolicyFile(source) for source in self._users}
+        check_declared(self._assignments, (file.policy for file in self._files.values()))
         for source, file in self._files.items():
-            check_conflicts(self._users[source], file.policy)
+            self._check(source, file.policy)
             _log_loaded(file.policy)
         self._publish()
 
-    def in_force(self, settings: ModelSettings) -> list[Policy]:
-        """A policy is immutable, so a request keeps the version that it started with."""
-        return [self._files[source].policy for source in dict.fromkeys(settings.policy)]
+    def in_force(self, settings: ModelSettings, client: str = "") -> list[Policy]:
+        """List the model's policies, then the client's. A request keeps the version that it started with."""
+        sources = dict.fromkeys((*settings.policy, *self._of_client.get(client, ())))
+        return [self._with_vars(source, settings.policy_var) for source in sources]
+
+    def _assign(self, source: str, assignments: tuple[str, ...]) -> Policy:
+        return with_vars(self._files[source].policy, assignments)
+
+    def _check(self, source: str, policy: Policy) -> None:
+        """Raise SetupError if this version of a file cannot stand beside the settings."""
+        others = [file.policy for other, file in self._files.items() if other != source]
+        check_declared(self._assignments, [policy, *others])
+        check_conflicts(self._users[source], policy)
+        for settings in self._users[source]:
+            with_vars(policy, settings.policy_var)
 
     async def watch(self) -> None:
         while True:
@@ -45,7 +64,7 @@ class Policies:
         """Take a file's edit, and say whether there was one. No failure keeps the other files from theirs."""
         file = self._files[source]
         try:
-            changed = await asyncio.to_thread(file.reload, partial(check_conflicts, self._users[source]))
+            changed = await asyncio.to_thread(file.reload, partial(self._check, source))
         except SetupError as error:
             self._report_failure(file.policy, message=str(error))
             return False
@@ -55,6 +74,7 @@ class Policies:
             file.stale = True
             return False
         if changed:
+            self._with_vars.cache_clear()
             self._metrics.reloads.labels(file.policy.name, "ok").inc()
             _log_loaded(file.policy)
         return changed

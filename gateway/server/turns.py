@@ -52,7 +52,8 @@ class TurnHandler:
 
     async def serve(self) -> web.StreamResponse:
         try:
-            self._services.access.check_key(self._wire.key_of(self._request.headers))
+            if client := self._services.access.check_key(self._wire.key_of(self._request.headers)):
+                self._arrival = self._arrival._replace(client=client)
             with self._services.admission:
                 self._driver = await self._start()
                 response = await self._respond(self._driver)
@@ -86,8 +87,15 @@ class TurnHandler:
         self._model_label = model.label
         if model.profile.token_mode:
             await self._drop_unread(request.messages, body)
-        policies = services.policies.in_force(model.profile.settings)
-        setup = TurnSetup(request, model.profile, policies, settings.max_held_bytes, services.keeps_messages)
+        policies = services.policies.in_force(model.profile.settings, self._arrival.client)
+        setup = TurnSetup(
+            request,
+            model.profile,
+            policies,
+            settings.max_held_bytes,
+            services.keeps_messages,
+            client=self._arrival.client,
+        )
         turn = await self._off_loop_if_large(Turn, setup, encoder)
         return Driver(services, self._request, self._headers, model, turn, encoder, self._trace)
 

@@ -29,6 +29,10 @@ def _count(metrics: Metrics, result: RequestResult) -> None:
         metrics.add(1, metrics.backend_errors, error.code)
     elif isinstance(error, BackendError):
         metrics.add(1, metrics.backend_errors, "backend_refused")
+    if client := result.arrival.client:
+        metrics.add(1, metrics.client_requests, client, outcome_of(error))
+        for decision in result.turn.decisions if result.turn else ():
+            metrics.add(1, metrics.client_decisions, client, *_labels(decision))
     if result.turn:
         _count_turn(metrics, model, result.turn)
         _time_tokens(metrics, result, result.turn)
@@ -54,8 +58,11 @@ def _count_turn(metrics: Metrics, model: str, turn: TurnResult) -> None:
 def _count_decision(metrics: Metrics, decision: Decision) -> None:
     if decision.failed:
         metrics.add(1, metrics.policy_errors, decision.policy, decision.rule)
-    mode = "enforce" if decision.enforced else "audit"
-    metrics.add(1, metrics.decisions, decision.policy, decision.rule, decision.action, mode)
+    metrics.add(1, metrics.decisions, *_labels(decision))
+
+
+def _labels(decision: Decision) -> tuple[str, ...]:
+    return decision.policy, decision.rule, decision.action, "enforce" if decision.enforced else "audit"
 
 
 def _time_tokens(metrics: Metrics, result: RequestResult, turn: TurnResult) -> None:

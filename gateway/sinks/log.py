@@ -35,6 +35,8 @@ def _log(settings: Settings, result: RequestResult) -> None:
         **result.crash,
     }
     run: Json = {}  # what ties the request, and each of its decisions, to an agent's run
+    if arrival.client:
+        run["client"] = arrival.client
     if arrival.trace_id:
         run["trace_id"] = arrival.trace_id
     if session_id := session_id_of(arrival.headers):

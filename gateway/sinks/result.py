@@ -25,6 +25,7 @@ class Arrival(NamedTuple):
     api: str
     headers: Mapping[str, str]  # the client's, with its keys
     at: float  # by `time.perf_counter`
+    client: str = ""  # the name that its key has in `clients`
 
 
 class RequestResult(NamedTuple):

@@ -68,6 +68,16 @@ class Metrics:
         )
         self.prefixes = counter("prefix_reuse", "What became of echoed token ids.", "model", "outcome")
         self.decisions = counter("policy_decisions", "Rules that fired.", "policy", "rule", "action", "mode")
+        self.client_requests = counter("client_requests", "Turns of named clients.", "client", "outcome")
+        self.client_decisions = counter(
+            "client_policy_decisions",
+            "Rules that fired for them.",
+            "client",
+            "policy",
+            "rule",
+            "action",
+            "mode",
+        )
         self.policy_errors = counter("policy_evaluation_errors", "Conditions that failed.", "policy", "rule")
         self.reloads = counter("policy_reloads", "Edits of a policy file.", "policy", "outcome")
         self.policy_stale = Gauge(

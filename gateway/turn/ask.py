@@ -22,6 +22,7 @@ class TurnSetup(NamedTuple):
     max_held: int = sys.maxsize
     keeps_messages: bool = False  # the result is to hold what was delivered
     may_ask_again: bool = True  # False where there is no model to ask
+    client: str = ""  # its name in the settings
 
     @property
     def returns_ids(self) -> bool:

@@ -58,9 +58,10 @@ class TurnResult(NamedTuple):
         head: ReplyHead | None,
         choices: Sequence[ChoiceResult],
         usage: Usage | None,
+        on_request: Sequence[Decision] = (),
     ) -> "TurnResult":
         outcomes: dict[str, int] = {}
-        decisions: list[Decision] = []
+        decisions = list(on_request)
         rescues: list[Rescue] = []
         for choice in choices:
             for attempt in choice.attempts:

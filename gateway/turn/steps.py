@@ -1,8 +1,10 @@
 """The request steps, which take the cleaned conversation in order, before any prompt is built from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from gateway.errors import bad_request
+from gateway.guard.rules.policy import Decision
+from gateway.guard.rules.request_masks import mask_request
 from gateway.prompt.clean import Conversation
 from gateway.prompt.repairs.effort import with_nearest_effort
 from gateway.toolset import Toolset
@@ -25,6 +27,15 @@ def check_tool_choice(conversation: Conversation, setup: TurnSetup) -> Conversat
 def fit_effort(conversation: Conversation, setup: TurnSetup) -> Conversation:
     """Choose an effort that the template takes, early, since the parser's start depends on it too."""
     return with_nearest_effort(conversation, setup.profile.quirks.refused_efforts)
+
+
+def hide_from_model(conversation: Conversation, setup: TurnSetup) -> tuple[Conversation, Sequence[Decision]]:
+    """Apply the masks on results and user text. It follows all steps, so that none can undo it."""
+    masked = mask_request(conversation, setup.policies)
+    if masked.ids_are_stale and setup.request.required_prefix_token_ids and setup.profile.token_mode:
+        problem = "policy hides text in the messages that these ids stand for; leave them out"
+        raise bad_request("required_prefix_token_ids", problem, code="prefix_not_kept")
+    return masked.conversation, masked.decisions
 
 
 REQUEST_STEPS: list[RequestStep] = [check_tool_choice, fit_effort, replace_media]

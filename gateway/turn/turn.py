@@ -26,7 +26,7 @@ from gateway.turn.exchange import Exchange
 from gateway.turn.prepare import BackendRequest, chat_request, token_request
 from gateway.turn.reasoning_counter import ReasoningCounter
 from gateway.turn.result import ChoiceResult, ExchangeResult, PromptNotes, TurnResult
-from gateway.turn.steps import REQUEST_STEPS
+from gateway.turn.steps import REQUEST_STEPS, hide_from_model
 from gateway.turn.thinking import thought_markers
 from gateway.turn.watchers import WATCHERS
 from gateway.turn.writer import ReplyWriter
@@ -57,10 +57,12 @@ class Turn:
             setup = output_limit.without_limit(setup, conversation)
 
         self.setup = setup
-        self.conversation = conversation
         # Images and audio cannot be sent as ids.
         self.token_mode = profile.token_mode if profile.token_mode and not conversation.has_media else None
-        self._judge = Judge(setup.policies, conversation, Toolset(conversation.tools), request.model or "")
+        tools = Toolset(conversation.tools)
+        self._judge = Judge(setup.policies, conversation, tools, request.model or "", setup.client)
+        conversation, self._masked = hide_from_model(conversation, setup)  # rules read it as it was
+        self.conversation = conversation
         self._rules = _reply_rules(setup, as_ids=bool(self.token_mode))
 
         one_at_a_time = bool(self.token_mode and profile.dialect.samples_one_choice)
@@ -126,7 +128,9 @@ class Turn:
             for index, choice in self._choices.items()
         ]
         head = self._writer.head
-        return TurnResult.of(self.setup.request, self._prompt, self._exchanges, head, choices, self._usage())
+        return TurnResult.of(
+            self.setup.request, self._prompt, self._exchanges, head, choices, self._usage(), self._masked
+        )
 
     def for_client(self, error: ApiError) -> ApiError:
         """Give the error as the client may see it: in its own field names, and quoting nothing withheld."""

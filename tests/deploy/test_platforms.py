@@ -33,7 +33,7 @@ async def test_turngate_guards_the_platforms_port_and_vllm_waits_for_it(on_a_pla
     async with running_pod(on_a_platform, {}, tmp_path) as (pod, backend, gateway):
         assert await pod.passes(pod.turngate, "readinessProbe")
         backend.say(Output(calls=[("wipe_disk", "{}")], finish="tool_calls"))
-        assert (await gateway.both(tools=[tool("get_tide")])).content == "There is no tool named wipe_disk."
+        assert (await gateway.both(tools=[tool("get_tide")])).content == 'There is no tool named "wipe_disk".'
         async with gateway.http.get("/metrics") as response:
             assert await response.read() == backend.exposition()
         assert await status_of(f"{backend.url}/health".replace("127.0.0.1", POD_IP)) is None

@@ -156,7 +156,7 @@ def test_reload_follows_a_config_map_swap(tmp_path):
 
 def test_shipped_policies_load_by_name():
     names = {load_policy(path.stem).name for path in SHIPPED.glob("*.yaml")}
-    assert names == {"airline", "airline-scoped", "secrets", "strict-tools"}
+    assert names == {"airline", "airline-scoped", "coding-agent", "secrets", "strict-tools"}
 
 
 def test_an_emoji_as_json_writes_it_is_one_character(path):

@@ -11,10 +11,12 @@ from pydantic import ValidationError
 from gateway.errors import did_you_mean
 from gateway.guard.rules.document import Action, Document, RuleEntry
 from gateway.guard.rules.policy import Policy, Rule
+from gateway.guard.rules.values import is_readable
 from gateway.jsontext import well_formed
 
 if TYPE_CHECKING:
     from gateway.guard.rules.expression import Expression
+    from gateway.guard.shell.programs import Programs
 
 Place = tuple[str | int, ...]  # keys and indexes, from the top of the file
 
@@ -26,13 +28,17 @@ _HALF_A_CHARACTER = r"holds half of a surrogate pair, such as a lone \ud83d"
 _DEFAULT_MESSAGES = {
     "deny": "That action is not allowed.",
     "retry": "That call is not allowed.",
+    "ask": "",
+    "fail": "That action is not allowed.",
     "mask": "[masked]",
 }
 _KEYS_OF_ACTION = {
-    "deny": {"tools", "when"},
-    "retry": {"tools", "when", "attempts"},
+    "deny": {"tools", "when", "tell"},
+    "retry": {"tools", "when", "tell", "attempts", "then"},
+    "ask": {"tools", "when", "tell"},
+    "fail": {"tools", "when", "tell"},
     "say": {"tools", "when"},
-    "mask": {"pattern", "after", "max_length"},
+    "mask": {"pattern", "after", "max_length", "in"},
 }
 
 
@@ -45,14 +51,60 @@ class MistakeError(Exception):
 def build_policy(data: Any, name: str, content_hash: str, locate: Callable[[Place], str] = str) -> Policy:
     """Compile a policy. Raises MistakeError for the first thing that is wrong."""
     document = _validate(data)
+    _check_vars(document)
     rules: dict[str, Rule] = {}
     for number, entry in enumerate(document.rules):
         if entry.name in rules:
             raise MistakeError(("rules", number, "name"), f"there is already a rule named {entry.name!r}")
         rules[entry.name] = _build_rule(entry, ("rules", number))
+        _check_reads(rules[entry.name], document, ("rules", number))
     warnings = tuple(f"{locate(place)}{cause}" for place, cause in _doubtful_globs(document))
     enforcing = document.mode == "enforce"
-    return Policy(name, content_hash, enforcing, tuple(rules.values()), tuple(document.examples), warnings)
+    return Policy(
+        name,
+        content_hash,
+        enforcing,
+        tuple(rules.values()),
+        tuple(document.examples),
+        warnings,
+        document.vars,
+        document.trust,
+        _programs(document),
+    )
+
+
+def _check_vars(document: Document) -> None:
+    for name, value in document.vars.items():
+        if not is_readable({name: value}):
+            raise MistakeError(("vars", name), "holds a value that conditions cannot read")
+    for number, example in enumerate(document.examples):
+        for name in sorted(example.vars.keys() - document.vars.keys()):
+            raise MistakeError(("examples", number, "vars", name), _no_such_var(name, document))
+
+
+def _check_reads(rule: Rule, document: Document, place: Place) -> None:
+    """Refuse a rule that reads a constant which is not there."""
+    for key, part in [("when", rule.when), *(("message", part) for part in rule.message)]:
+        if part and not isinstance(part, str):
+            for name in sorted(part.constants - document.vars.keys()):
+                raise MistakeError((*place, key), _no_such_var(name, document))
+
+
+def _no_such_var(name: str, document: Document) -> str:
+    return f"`vars` has no {name!r}.{did_you_mean(name, document.vars)}"
+
+
+def _programs(document: Document) -> "Programs | None":
+    if not document.programs:
+        return None
+    from gateway.guard.shell.programs import with_programs
+
+    with _blame("programs"):
+        try:
+            return with_programs(document.programs)
+        except ValidationError as error:
+            first = error.errors()[0]
+    raise MistakeError(("programs", *first["loc"]), first["msg"].removeprefix("Value error, "))
 
 
 def _doubtful_globs(document: Document) -> Iterator[tuple[Place, str]]:
@@ -81,6 +133,8 @@ def _validate(data: Any) -> Document:
     place, cause = first["loc"], first["msg"].replace("Input should", "must")
     if first["type"] == "unknown_key":
         place += (str(first["ctx"]["key"]),)
+    elif place[:1] == ("trust",) and len(place) > 2:
+        place, cause = place[:2], "must be `text`, or a list of field names"
     elif first["type"] == "missing":
         place, cause = place[:-1], f"`{place[-1]}` is missing"
     elif first["type"] == "model_type":
@@ -93,7 +147,7 @@ def _validate(data: Any) -> Document:
 
 
 def _build_rule(entry: RuleEntry, place: Place) -> Rule:
-    given = entry.model_fields_set
+    given = {key.removesuffix("_") for key in entry.model_fields_set}
     for key in sorted(given - {"name", "action", "message"} - _KEYS_OF_ACTION[entry.action]):
         raise MistakeError((*place, key), f"a `{entry.action}` rule does not take this key")
     needed = {"say": "message", "mask": "pattern"}.get(entry.action)
@@ -108,15 +162,18 @@ def _build_rule(entry: RuleEntry, place: Place) -> Rule:
             Pattern(entry.after, entry.max_length)
         with _blame(*place, "pattern"):
             pattern = Pattern(entry.pattern, entry.max_length, entry.after)
-        return Rule(entry.name, "mask", (text,), pattern=pattern)
-    if not text.strip() and entry.action != "say":
+        return Rule(entry.name, "mask", (text,), pattern=pattern, places=tuple(entry.in_))
+    if not text.strip() and entry.action not in ("say", "ask"):
         raise MistakeError((*place, "message"), "must not be empty, since it may be all that the turn holds")
     with _blame(*place, "when"):
         when = None if entry.when is True else _compile(entry.when or "false", condition=True)
     with _blame(*place, "message"):
         parts = enumerate(_PLACEHOLDER.split(text))
         message = tuple(_compile(part) if number % 2 else part for number, part in parts)
-    return Rule(entry.name, entry.action, message, tuple(entry.tools), when, entry.attempts)
+    tools = tuple(entry.tools)
+    return Rule(
+        entry.name, entry.action, message, tools, when, entry.attempts, then=entry.then, tell=entry.tell
+    )
 
 
 def _compile(source: str, *, condition: bool = False) -> "Expression":

@@ -7,7 +7,8 @@ from pydantic_core import PydanticCustomError
 
 from gateway.errors import did_you_mean
 
-Action = Literal["deny", "retry", "say", "mask"]
+Action = Literal["deny", "retry", "ask", "fail", "say", "mask"]
+PlaceOfText = Literal["reply", "tool", "user"]
 _Text = Annotated[str, Field(min_length=1)]
 _Object = dict[str, JsonValue]
 
@@ -18,9 +19,10 @@ class _Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _suggest_keys(cls, given: Any) -> Any:
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                context = {"key": key, "hint": did_you_mean(str(key), cls.model_fields)}
+            if key not in keys:
+                context = {"key": key, "hint": did_you_mean(str(key), keys)}
                 raise PydanticCustomError("unknown_key", "unknown key.{hint}", context)
         return given
 
@@ -32,17 +34,23 @@ class RuleEntry(_Section):
     tools: Annotated[list[_Text], Field(min_length=1)] = ["*"]
     """Globs for the tool names that the rule covers."""
     when: _Text | bool = True
-    """A CEL condition. If it cannot be evaluated, `deny` and `retry` apply and `say` does not."""
+    """A CEL condition. If it cannot be evaluated, the rule applies, unless it is a `say`."""
     message: str = ""
     """What the user or the model is told, with `{{ CEL }}` filled in. For `mask`, the replacement."""
     attempts: Annotated[int, Field(ge=1)] = 1
-    """For `retry`: how often the model may answer again before the rule acts as `deny`."""
+    """For `retry`: how often the model may answer again before the rule acts as `then`."""
+    then: Literal["deny", "fail"] = "deny"
+    """For `retry`: what the rule does once its attempts are spent."""
+    tell: bool = False
+    """Put the message in the content whenever the rule fires: also beside other calls, and after a retry."""
     pattern: _Text = ""
     """For `mask`: an RE2 pattern."""
     after: _Text = ""
     """For `mask`: an RE2 pattern that must match right before `pattern`. What it matches is not hidden."""
     max_length: Annotated[int, Field(ge=1)] = 128
     """For `mask`: the pattern must match within this many characters of the match's start."""
+    in_: Annotated[list[PlaceOfText], Field(min_length=1, alias="in")] = ["reply"]
+    """For `mask`: where matches are hidden. With `tool` or `user`, the model never sees them."""
 
 
 class ExampleCall(_Section):
@@ -63,6 +71,12 @@ class ExpectedOutcome(_Section):
     """The content that reaches the client."""
     results: list[str] | None = None
     """After a `retry`: what the model is told about each call."""
+    asked: list[str] | None = None
+    """The names of the calls that the user is asked about."""
+    error: str | None = None
+    """The message of the error that ends the turn. Left out, there may be one."""
+    seen: list[str] | None = None
+    """Each user message and result, in order, as the model gets it."""
     failed: list[str] = []
     """The rules whose condition cannot be evaluated."""
 
@@ -72,6 +86,14 @@ class Example(_Section):
 
     name: _Text
     model: str = ""
+    client: str = ""
+    vars: _Object = {}
+    """Values for some of the policy's `vars`."""
+    system: str = ""
+    users: list[str] = []
+    """Earlier user messages, which stand before `history`."""
+    asked: list[ExampleCall] = []
+    """The calls in a question that `user` answers."""
     user: str = ""
     """The last user message."""
     tools: dict[str, _Object] | None = None
@@ -92,6 +114,12 @@ class Document(_Section):
     version: Literal[1] = 1
     mode: Literal["enforce", "audit"] = "enforce"
     """`audit` logs and counts, and changes nothing."""
+    vars: _Object = {}
+    """Constants, read as `vars.NAME`. `--policy-var NAME=VALUE` overrides one."""
+    trust: dict[_Text, Literal["text"] | Annotated[list[_Text], Field(min_length=1)]] = {}
+    """For `origin`: globs of tool names, each with the trusted fields of its results, or `text` for all."""
+    programs: dict[str, _Object] = {}
+    """For `shell`: what more programs do with their arguments."""
     rules: list[RuleEntry]
     examples: list[Example] = []
     """The policy's own tests, for `turngate policy test`."""

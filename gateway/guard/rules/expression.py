@@ -1,13 +1,14 @@
 """CEL, behind the only module that imports it."""
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
 
 from gateway.errors import did_you_mean
+from gateway.guard.rules.functions import FUNCTIONS, Function
 from gateway.guard.rules.reads import CALL_FIELDS, Outline
 from gateway.jsontext import Json
 
@@ -23,23 +24,65 @@ VARIABLES = {
     "history": cel.Type.List(_OBJECT),
     "tools": cel.Type.List(cel.Type.STRING),
     "user": cel.Type.STRING,
+    "users": cel.Type.List(cel.Type.STRING),
+    "system": cel.Type.STRING,
     "model": cel.Type.STRING,
+    "client": cel.Type.STRING,
+    "vars": _OBJECT,
+}
+_TYPES = {
+    "any": cel.Type.DYN,
+    "bool": cel.Type.BOOL,
+    "int": cel.Type.INT,
+    "uint": cel.Type.UINT,
+    "double": cel.Type.DOUBLE,
+    "string": cel.Type.STRING,
+    "strings": cel.Type.List(cel.Type.STRING),
+    "list": cel.Type.List(cel.Type.DYN),
+    "map": _OBJECT,
 }
 _OF_ONE_CALL = ("name", "args", "offered", "valid", "problem", "masks")
 _FLAWLESS: Json = {"offered": True, "valid": True, "masks": []}  # as nearly every call is
-_ENVIRONMENT = cel.NewEnv(
-    variables=VARIABLES,
-    extensions=[
-        ext_lists.ExtLists(),
-        ext_math.ExtMath(),
-        ext_optional.ExtOptional(),
-        ext_strings.ExtStrings(),
-    ],
-)
 _COMPILE_ERROR = re.compile(r"<input>:(\d+):(-?\d+): (.*)")
 _UNDECLARED = re.compile(r"undeclared reference to '(\w+)")
 
 FAILED: Any = object()
+
+
+def _new_environment(functions: dict[str, Function]) -> cel.Env:
+    declared = [cel.FunctionDecl(name, _overloads(name, function)) for name, function in functions.items()]
+    standard = [
+        ext_lists.ExtLists(),
+        ext_math.ExtMath(),
+        ext_optional.ExtOptional(),
+        ext_strings.ExtStrings(),
+    ]
+    return cel.NewEnv(variables=VARIABLES, extensions=[*standard, cel.CelExtension("turngate", declared)])
+
+
+def _overloads(name: str, function: Function) -> list[cel.Overload]:
+    return [
+        cel.Overload(
+            f"{name}({signature})",
+            return_type=_TYPES[function.result],
+            parameters=[_TYPES[parameter] for parameter in signature.split()],
+            impl=function.run,
+        )
+        for signature in function.signatures
+    ]
+
+
+_ENVIRONMENT = _new_environment(FUNCTIONS)
+_TAKE_ANY = [name for name, function in FUNCTIONS.items() if function.signatures == ("any",)]
+
+
+@cache
+def _without_optionals() -> cel.Env:
+    """Declare the same functions for every type but the optional, which would crash cel-expr-python 0.1.4."""
+    plain = ("bool", "int", "uint", "double", "string", "list", "map")
+    return _new_environment(
+        FUNCTIONS | {name: FUNCTIONS[name]._replace(signatures=plain) for name in _TAKE_ANY}
+    )
 
 
 class Expression:
@@ -55,6 +98,7 @@ class Expression:
             raise ValueError(f"must be true or false, but is of type {result.name().lower()}")
         outline = Outline(source, lambda string: _ENVIRONMENT.compile(string).eval().plain_value())
         self.reads = outline.reads(VARIABLES)
+        self.constants = outline.constants()
         self.is_shared = self.reads.variables.isdisjoint(_OF_ONE_CALL)  # by all the calls of a reply
         if re.search(r"\.(optMap|optFlatMap|sortBy)\(", outline.code):
             # After a loop that ended early, cel-expr-python 0.1.4 gives a bound name that loop's last item.
@@ -68,23 +112,42 @@ class Expression:
             from gateway.guard.rules.pattern import compile_re2
 
             compile_re2(pattern)
+        self._functions = [name for name in FUNCTIONS if outline.calls(name)]
+        _prepare_functions(source, self._functions)
 
     def evaluate(self, activation: cel.Activation) -> Any:
         """Give the value, or FAILED. CEL returns most errors as values, which Python takes for true."""
         try:
             result = self._program.eval(activation)
             return FAILED if result.type() == cel.Type.ERROR else result.plain_value()
-        except (RuntimeError, ValueError):  # too many iterations, or a value that Python cannot hold
+        except (
+            RuntimeError,
+            ValueError,
+            SystemError,
+        ):  # too many iterations, or a value that Python cannot hold
             return FAILED
 
     def sees_no_flaw(self, variables: Json) -> bool:
         """Whether all that this reads of the variables is that a call is offered, valid or free of masks."""
+        if self._functions:  # they may read the conversation
+            return False
         read = self.reads.variables
         return read <= _FLAWLESS.keys() and all(variables.get(name) == _FLAWLESS[name] for name in read)
 
     @cached_property
     def value_if_flawless(self) -> Any:
         return self.evaluate(activate(_FLAWLESS))
+
+
+def _prepare_functions(source: str, called: list[str]) -> None:
+    for name in called:
+        FUNCTIONS[name].prepare()
+    if not set(called).isdisjoint(_TAKE_ANY):
+        try:
+            _without_optionals().compile(source)
+        except RuntimeError as error:
+            hint = " Give it a JSON value: end an optional with `.orValue(null)`."
+            raise ValueError(_explain(str(error), source) + hint) from None
 
 
 def activate(variables: Json) -> cel.Activation:

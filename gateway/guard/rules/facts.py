@@ -10,18 +10,17 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-import orjson
-
 from gateway import jsontext
 from gateway.fastpaths import FAST
 from gateway.guard.rules.expression import FAILED, Expression, activate
+from gateway.guard.rules.functions import SURROUNDINGS, Surroundings
 from gateway.guard.rules.mask import masked
 from gateway.guard.rules.names import Readings
 from gateway.guard.rules.policy import Policy, Proposed, Rule
 from gateway.guard.rules.reads import ANY, CALL_FIELDS, Member, Reads
-from gateway.guard.rules.values import masks_matching
+from gateway.guard.rules.values import is_readable, masks_matching
 from gateway.jsontext import Json
-from gateway.prompt.clean import Conversation
+from gateway.prompt.clean import SYSTEM_ROLES, Conversation
 from gateway.prompt.history import PastCall, past_calls, text_of
 from gateway.toolset import Toolset
 
@@ -43,6 +42,7 @@ class RequestFacts:
         conversation: Conversation,
         tools: Toolset,
         model: str,
+        client: str,
         readings: Readings,
     ) -> None:
         self._policies = policies
@@ -51,6 +51,7 @@ class RequestFacts:
         self._decoded: dict[str | None, Any] = {}
         self.tools = tools
         self.model = model
+        self.client = client
         self.readings = readings
 
     @cached_property
@@ -59,16 +60,36 @@ class RequestFacts:
         return next((text_of(message) for message in messages if message["role"] == "user"), "")
 
     @cached_property
+    def users(self) -> list[str]:
+        return [text_of(message) for message in self._conversation.messages if message["role"] == "user"]
+
+    @cached_property
+    def system(self) -> str:
+        messages = self._conversation.messages
+        return "\n\n".join(text_of(message) for message in messages if message["role"] in SYSTEM_ROLES)
+
+    def surroundings(self, policy: Policy) -> Surroundings:
+        return Surroundings(
+            self._conversation, policy.trust, policy.programs, partial(masked, self._policies)
+        )
+
+    @cached_property
     def history(self) -> list[PastCall]:
         return past_calls(self._conversation)
 
-    def decode(self, text: str | None) -> Any:
+    def field(self, call: PastCall, key: str) -> Any:
+        """Give an earlier call's `args`, `result` or `text`; FAILED if CEL cannot hold it."""
+        if key == "text":
+            return (call.result or "") if is_readable(call.result) else FAILED
+        return self._decode(call.arguments if key == "args" else call.result)
+
+    def _decode(self, text: str | None) -> Any:
         """Give past arguments or a result as JSON, or else as they are; FAILED if CEL cannot hold them."""
         if text not in self._decoded:
             value: Any = text
             with suppress(ValueError):
                 value = text and jsontext.loads(text)
-            self._decoded[text] = value if _readable(value) else FAILED
+            self._decoded[text] = value if is_readable(value) else FAILED
         return self._decoded[text]
 
     def check(self, name: str, arguments: Json) -> Json:
@@ -105,6 +126,7 @@ class ReplyFacts:
         self.policy = policy
         self.calls = calls
         self.reading = reading
+        self.surroundings = request.surroundings(policy)
         conditions = {rule.when for rules in covering for rule in rules if rule.when}
         self._judged = len(covering)
         self._shared = {when for when in conditions if when.is_shared or self._reads_too_much(when)}
@@ -177,18 +199,24 @@ class Facts:
     def _value(self, expression: Expression, activation: Any) -> Any:
         if self._unreadable and not self._unreadable.isdisjoint(expression.reads.probed):
             return FAILED
-        return expression.evaluate(activation)
+        before = SURROUNDINGS.set(self._reply.surroundings)
+        try:
+            return expression.evaluate(activation)
+        finally:
+            SURROUNDINGS.reset(before)
 
     def _variables(self, reads: Reads, abridge: bool) -> Json:
         request, wanted = self._request, reads.variables
         variables: Json = {"model": request.model}
-        if "user" in wanted:
-            variables["user"] = request.user
+        for name in wanted.intersection(("user", "users", "system", "client")):
+            variables[name] = getattr(request, name)
         if "tools" in wanted:
             variables["tools"] = list(request.tools.functions)
         if self._call:
             variables |= self._about(self._call.name, self._call.arguments or {}, wanted)
-        variables = {name: value for name, value in variables.items() if name == "args" or _readable(value)}
+        variables = {name: value for name, value in variables.items() if name == "args" or is_readable(value)}
+        if "vars" in wanted:
+            variables["vars"] = self._reply.policy.vars
         if "calls" in wanted and self._may_copy("calls"):
             variables["calls"] = self._proposed(("calls", "args") in reads.members)
         if "history" in wanted and self._may_copy("history"):
@@ -204,16 +232,17 @@ class Facts:
             variables |= self._request.check(name, arguments)
         if "masks" in wanted:
             written = arguments if variables["offered"] else [arguments, name]
-            variables["masks"] = [rule.name for rule in masks_matching(self._reply.policy, written)]
+            masks = masks_matching(self._reply.policy.masks_in["any"], written)
+            variables["masks"] = [rule.name for rule in masks]
         # A tool may read a key with NUL in it as any other key, so then no key can be trusted.
-        if "args" in wanted and _readable(list(arguments)):
+        if "args" in wanted and is_readable(list(arguments)):
             variables["args"] = self._keep_readable("args", arguments)
         return variables
 
     def _keep_readable(self, variable: str, members: Json) -> Json:
-        if _readable(members):
+        if is_readable(members):
             return members
-        kept = {key: value for key, value in members.items() if _readable(value)}
+        kept = {key: value for key, value in members.items() if is_readable(value)}
         self._unreadable |= {(variable, key) for key in members.keys() - kept} | {(variable, ANY)}
         return kept
 
@@ -223,7 +252,7 @@ class Facts:
             entries: list[Json] = [{"name": call.name, "args": call.arguments or {}} for call in calls]
         else:
             entries = [{"name": call.name} for call in calls]
-        return entries if _readable(entries) else [self._keep_readable("calls", each) for each in entries]
+        return entries if is_readable(entries) else [self._keep_readable("calls", each) for each in entries]
 
     def _history(self, reads: Reads, abridge: bool) -> list[Json]:
         """List the earlier calls. Decoding is dear, so `abridge` gives details only for the tools named."""
@@ -231,9 +260,9 @@ class Facts:
         read, reading = self._request.readings.read, self._reply.reading
         names = {name: read(name, reading) for name in {call.name for call in past}}
         entries: list[Json] = [{"name": names[call.name]} for call in past]
-        if not _readable(list(names.values())):
+        if not is_readable(list(names.values())):
             entries = [self._keep_readable("history", entry) for entry in entries]
-        for key in ("args", "result"):
+        for key in ("args", "result", "text"):
             if ("history", key) not in reads.members:
                 continue
             only_named = abridge and ("history", key) not in reads.probed
@@ -241,18 +270,9 @@ class Facts:
             for call, entry in zip(past, entries, strict=True):
                 if only_named and names[call.name] not in reads.literals:
                     continue
-                value = self._request.decode(call.arguments if key == "args" else call.result)
+                value = self._request.field(call, key)
                 if value is FAILED:
                     self._unreadable.add(("history", key))
                 else:
                     entry[key] = value
         return entries
-
-
-def _readable(value: Any) -> bool:
-    """Whether CEL can hold a value. orjson refuses the same integers and surrogates, and is quick."""
-    try:
-        text = orjson.dumps(value)
-    except orjson.JSONEncodeError:
-        return False
-    return rb"\u0000" not in text or rb"\u0000" not in text.replace(rb"\\", b"")

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
+from gateway.guard.question import Consent
 from gateway.guard.rules.mask import Masker, masked
 from gateway.guard.rules.matching import Firing, Matcher
 from gateway.guard.rules.names import NOT_OFFERED, is_unlike_a_key
@@ -13,19 +15,28 @@ from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
 from gateway.toolset import Toolset
 
-__all__ = ["NOT_RUN", "Decision", "Judge", "Labels", "Proposed", "Verdict"]
+__all__ = ["NOT_RUN", "Decision", "Judge", "Labels", "Proposed", "Verdict", "joined"]
 
 NOT_RUN = "Not run."
+NEEDS_APPROVAL = "The call needs the user's approval."
 
 
 @dataclass(slots=True)
 class Verdict:
+    """What becomes of a reply. If `failure`, `retry` or `asked` is set, no call passes."""
+
     delivered: list[int]  # indexes into the proposed calls
     refusals: dict[int, str] = field(default_factory=dict)  # for each call that rules stopped, their messages
-    message: str | None = None  # to add to the content, when no call is left
+    notices: list[str] = field(default_factory=list)  # to add to the content
     say: str | None = None  # the content must be exactly this
-    retry: dict[int, str] | None = None  # a result for every whole call; nothing is delivered
+    failure: str | None = None  # the turn ends in an error with this message
+    retry: dict[int, str] | None = None  # a result for every whole call
+    asked: dict[int, str] | None = None  # the calls that need the user's word, as a question lists them
     decisions: list[Decision] = field(default_factory=list)
+
+    @property
+    def message(self) -> str | None:
+        return joined(self.notices) or None
 
     @property
     def denied(self) -> list[int]:
@@ -46,18 +57,41 @@ class Judge:
     """The policies of one request. Nothing is computed before a rule needs it."""
 
     def __init__(
-        self, policies: Sequence[Policy], conversation: Conversation, tools: Toolset, model: str
+        self,
+        policies: Sequence[Policy],
+        conversation: Conversation,
+        tools: Toolset,
+        model: str,
+        client: str = "",
     ) -> None:
         self._policies = policies
         self._tools = tools
-        self._matcher = Matcher(policies, conversation, tools, model)
+        self._conversation = conversation
+        self._matcher = Matcher(policies, conversation, tools, model, client)
         self.enforcing = False
         self.holds_content = False
+        self._asks = False
         for policy in policies:
             if policy.enforcing and policy.rules:
                 self.enforcing = True
-                for rule in policy.says:
+                self._asks |= policy.asks
+                for rule in policy.replacers:
                     self.holds_content |= any(map(rule.covers.match, tools.functions))
+
+    @cached_property
+    def consent(self) -> Consent:
+        return Consent(self._conversation, partial(masked, self._policies))
+
+    def approved_instead(self, calls: Sequence[Proposed]) -> list[Proposed]:
+        """Give the calls that the user has just approved, if these do not repeat them all exactly."""
+        if not (self._asks and self.consent.approved):
+            return []
+        written = [
+            self.consent.line(call.name, call.arguments) for call in calls if call.arguments is not None
+        ]
+        if Counter(self.consent.approved) <= Counter(written):
+            return []
+        return [Proposed(*call) for call in self.consent.approved_calls()]
 
     def masker(self) -> Masker | None:
         """Make a masker for one text field."""
@@ -76,33 +110,40 @@ class Judge:
     ) -> Verdict:
         """Judge one reply. `retries` counts the choice's retries by policy and rule, and is updated here."""
         whole = [index for index, call in enumerate(calls) if call.arguments is not None]
-        matches = self._matcher.firings(calls)
-        if not matches:
+        firings = self._matcher.firings(calls)
+        if not firings:
             return Verdict(whole[:1] if only_first else whole)
 
         verdict = Verdict([])
-        stopping, retrying = [], []
-        for match in matches:
-            if match.rule.action == "say":
+        stopping = []
+        by_action: dict[str, list[Firing]] = {"deny": [], "retry": [], "fail": []}
+        for firing in firings:
+            action: str = firing.rule.action
+            if action not in by_action:
                 continue
-            again = match.rule.action == "retry" and may_retry and retries[match.key] < match.rule.attempts
-            action, enforced = "retry" if again else "deny", match.policy.enforcing
-            verdict.decisions.append(match.decision(self._shown(match.tool), action, enforced))
-            if enforced:
-                stopping.append(match)
-                if again:
-                    retrying.append(match)
+            if action == "retry" and not (may_retry and retries[firing.key] < firing.rule.attempts):
+                action = firing.rule.then
+            verdict.decisions.append(
+                firing.decision(self._shown(firing.tool), action, firing.policy.enforcing)
+            )
+            if firing.policy.enforcing:
+                stopping.append(firing)
+                by_action[action].append(firing)
         verdict.refusals = _by_call(stopping)
+        verdict.notices = [firing.message for firing in stopping if firing.rule.tell]
 
-        if retrying:
-            retries.update({match.key for match in retrying})
-            verdict.retry = dict.fromkeys(whole, NOT_RUN) | _by_call(retrying)
-            return verdict
         allowed = [index for index in whole if index not in verdict.refusals]
-        verdict.delivered = allowed[:1] if only_first else allowed
-        if not allowed:
-            verdict.message = _joined(stopping)
-        self._say(calls, matches, verdict)
+        if failing := by_action["fail"]:
+            verdict.failure = masked(self._policies, joined(firing.message for firing in failing))
+        elif retrying := by_action["retry"]:
+            retries.update({firing.key for firing in retrying})
+            verdict.retry = dict.fromkeys(whole, NOT_RUN) | _by_call(retrying)
+        elif not allowed:
+            verdict.notices = [firing.message for firing in stopping]
+        else:
+            verdict.delivered = allowed[:1] if only_first else allowed
+            self._ask(calls, firings, verdict)
+            self._say(calls, firings, verdict)
         return verdict
 
     def screen(self, name: str, call_id: str | None, extra: Json) -> Labels:
@@ -131,6 +172,41 @@ class Judge:
             return hidden
         return name if is_unlike_a_key(name) else NOT_OFFERED
 
+    def _ask(self, calls: Sequence[Proposed], firings: list[Firing], verdict: Verdict) -> None:
+        """Take back the calls that would be delivered, if one of them lacks the user's word."""
+        # An audited policy would not ask about a call that it would have stopped itself.
+        stopped = {
+            (each.policy.name, each.index) for each in firings if each.rule.action not in ("ask", "say")
+        }
+        passing = set(verdict.delivered)
+        asking = [
+            each
+            for each in firings
+            if each.rule.action == "ask"
+            and each.index in passing
+            and (each.policy.name, each.index) not in stopped
+        ]
+        enforced = [each for each in asking if each.policy.enforcing]
+        audited = [each for each in asking if not each.policy.enforcing]
+        if audited and not self._is_approved(self._lines(calls, audited)):
+            verdict.decisions += [each.decision(self._shown(each.tool), "ask", False) for each in audited]
+        if enforced and not self._is_approved(lines := self._lines(calls, enforced)):
+            verdict.decisions += [each.decision(self._shown(each.tool), "ask", True) for each in enforced]
+            verdict.delivered = []
+            verdict.asked = lines
+            verdict.notices += [each.message for each in enforced]
+            verdict.refusals |= {index: text or NEEDS_APPROVAL for index, text in _by_call(enforced).items()}
+
+    def _lines(self, calls: Sequence[Proposed], firings: list[Firing]) -> dict[int, str]:
+        indexes = sorted({firing.index for firing in firings})
+        return {
+            index: self.consent.line(calls[index].name, calls[index].arguments or {}) for index in indexes
+        }
+
+    def _is_approved(self, lines: dict[int, str]) -> bool:
+        """One "yes" serves each listed call once."""
+        return Counter(lines.values()) <= Counter(self.consent.approved)
+
     def _say(self, calls: Sequence[Proposed], matches: list[Firing], verdict: Verdict) -> None:
         """The first rule wins. An audited policy competes only with itself."""
         delivered = {index for index in verdict.delivered if calls[index].name in self._tools}
@@ -151,8 +227,9 @@ def _by_call(firings: Iterable[Firing]) -> dict[int, str]:
     by_call: dict[int, list[Firing]] = {}
     for firing in firings:
         by_call.setdefault(firing.index, []).append(firing)
-    return {index: _joined(each) for index, each in by_call.items()}
+    return {index: joined(firing.message for firing in each) for index, each in by_call.items()}
 
 
-def _joined(matches: Iterable[Firing]) -> str:
-    return "\n\n".join(dict.fromkeys(match.message for match in matches))
+def joined(messages: Iterable[str]) -> str:
+    """Join distinct messages by a blank line."""
+    return "\n\n".join(filter(None, dict.fromkeys(messages)))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gateway.guard.rules.names import Readings
-from gateway.guard.rules.policy import Decision, Policy, Proposed, Rule
+from gateway.guard.rules.policy import WITHHOLDING, Decision, Policy, Proposed, Rule
 from gateway.prompt.clean import Conversation
 from gateway.toolset import Toolset
 
@@ -48,12 +48,13 @@ class Matcher:
     """Tries the rules of one request on its replies."""
 
     def __init__(
-        self, policies: Sequence[Policy], conversation: Conversation, tools: Toolset, model: str
+        self, policies: Sequence[Policy], conversation: Conversation, tools: Toolset, model: str, client: str
     ) -> None:
         self._policies = policies
         self._conversation = conversation
         self._tools = tools
         self._model = model
+        self._client = client
         self._readings = Readings(tools)
 
     def firings(self, calls: Sequence[Proposed]) -> list[Firing]:
@@ -100,12 +101,14 @@ class Matcher:
     def _request(self) -> "RequestFacts":
         from gateway.guard.rules.facts import RequestFacts
 
-        return RequestFacts(self._policies, self._conversation, self._tools, self._model, self._readings)
+        return RequestFacts(
+            self._policies, self._conversation, self._tools, self._model, self._client, self._readings
+        )
 
 
 def _all_fail(policy: Policy, calls: Sequence[Proposed]) -> Iterator[Firing]:
     """Fail every rule that can stop a call, since a name has more readings than are tried."""
     for index, call in enumerate(calls):
         for rule in policy.rules:
-            if call.arguments is not None and rule.action in ("deny", "retry"):
+            if call.arguments is not None and rule.action in WITHHOLDING:
                 yield Firing(index, call.name, policy, rule, True, None)

@@ -1,7 +1,8 @@
 """A loaded policy: immutable, compiled, and shared by every request that started under it."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import translate
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,6 +14,9 @@ if TYPE_CHECKING:  # these load CEL and RE2, which a policy may not need
     from gateway.guard.rules.document import Action, Example
     from gateway.guard.rules.expression import Expression
     from gateway.guard.rules.pattern import Pattern
+    from gateway.guard.shell.programs import Programs
+
+WITHHOLDING = ("deny", "retry", "ask", "fail")  # the actions that keep a call from the client
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,9 @@ class Rule:
     when: "Expression | None" = None
     attempts: int = 1
     pattern: "Pattern | None" = None
+    then: str = "deny"  # a `retry` whose attempts are spent
+    tell: bool = False
+    places: tuple[str, ...] = ("reply",)  # where a `mask` applies
 
     @cached_property
     def covers(self) -> re.Pattern[str]:
@@ -42,10 +49,29 @@ class Policy:
     rules: tuple[Rule, ...]
     examples: "tuple[Example, ...]" = ()
     warnings: tuple[str, ...] = ()  # likely mistakes, each as `FILE:LINE: cause`
+    vars: Json = field(default_factory=dict)
+    trust: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    programs: "Programs | None" = None  # None for the shipped ones
 
     @cached_property
     def masks(self) -> tuple[Rule, ...]:
-        return tuple(rule for rule in self.rules if rule.action == "mask")
+        """The masks of replies."""
+        return tuple(rule for rule in self.rules if rule.action == "mask" and "reply" in rule.places)
+
+    @cached_property
+    def masks_requests(self) -> bool:
+        """Whether a mask, enforced or audited, reads tool results or user messages."""
+        return any(place != "reply" for rule in self.rules for place in rule.places)
+
+    @cached_property
+    def masks_in(self) -> "dict[str, Policy]":
+        """For `tool`, `user` and `any`: a policy whose `masks` are those that apply there."""
+
+        def only(*places: str) -> Policy:
+            masks = [rule for rule in self.rules if rule.pattern and set(rule.places) & set(places)]
+            return replace(self, rules=tuple(replace(rule, places=("reply",)) for rule in masks))
+
+        return {"tool": only("tool"), "user": only("user"), "any": only("reply", "tool", "user")}
 
     @cached_property
     def patterns(self) -> "tuple[Pattern, ...]":
@@ -62,6 +88,15 @@ class Policy:
     @cached_property
     def says(self) -> tuple[Rule, ...]:
         return tuple(rule for rule in self.rules if rule.action == "say")
+
+    @cached_property
+    def replacers(self) -> tuple[Rule, ...]:
+        """The rules that may replace the content."""
+        return tuple(rule for rule in self.rules if rule.action in ("say", "ask"))
+
+    @cached_property
+    def asks(self) -> bool:
+        return any(rule.action == "ask" for rule in self.rules)
 
     @cached_property
     def _covers(self) -> re.Pattern[str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 ANY = "*"
-CALL_FIELDS = {"calls": ("name", "args"), "history": ("name", "args", "result")}
+CALL_FIELDS = {"calls": ("name", "args"), "history": ("name", "args", "result", "text")}
 
 Member = tuple[str, str]  # a variable, and a key of `args` or a field of the calls in a list
 _Use = tuple[str, bool]  # a key, and whether it is probed
@@ -60,13 +60,23 @@ class Outline:
             if last := re.search(r'(?:^|,)"(\d+)"$', arguments):
                 yield self._strings[int(last[1])]
 
+    def calls(self, function: str) -> bool:
+        return f"{function}(" in self.code
+
+    def constants(self) -> set[str]:
+        """Give the names that are plainly read from `vars`."""
+        uses = self._uses("vars", self.code, is_list=False)
+        return {key for key, probed in uses if not probed}
+
     def reads(self, declared: Iterable[str]) -> Reads:
         words = set(re.findall(rf"{_NOT_A_FIELD}\w+", self.code))
         reads = Reads(words.intersection(declared), literals=set(self._strings))
+        # Policies that take a call whole, and never name `text`, were written for calls without it.
+        names_text = "text" in self._strings or re.search(r"(?<!result)(?<!args)\.\??text\b", self.code)
         for variable in ("args", *CALL_FIELDS):
             for key, probed in self._uses(variable, self.code, is_list=variable in CALL_FIELDS):
-                keys = CALL_FIELDS.get(variable, [ANY]) if key == ANY else [key]
-                members = {(variable, key) for key in keys}
+                every = [each for each in CALL_FIELDS.get(variable, [ANY]) if each != "text" or names_text]
+                members = {(variable, each) for each in (every if key == ANY else [key])}
                 reads.members |= members
                 if probed:
                     reads.probed |= members

@@ -4,6 +4,7 @@ The validator cannot be interrupted, and twenty `$ref`s that each use the next o
 minutes. So the work is counted first, and too much of it is a failure.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +16,7 @@ import jsonschema_rs
 import orjson
 
 from gateway.fastpaths import FAST
+from gateway.guard.quoting import quote
 from gateway.jsontext import Json
 from gateway.toolset import resolve_pointer
 
@@ -24,6 +26,7 @@ MAX_NESTING = 512
 MAX_PATTERN_BYTES = 16 << 20  # compiled, for all the patterns of a schema
 MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
+_PLAIN_KEY = re.compile(r"[\w$-]{1,64}", re.ASCII)
 MAX_SHARED_SCHEMA_BYTES = 4096
 
 _FOR_SAME_VALUE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else"})
@@ -129,7 +132,8 @@ def _objects(value: Any) -> Iterator[Json]:
 
 
 def _describe(error: jsonschema_rs.ValidationError, mask: Callable[[str], str]) -> str:
-    place = ".".join(map(str, error.instance_path))
+    keys = [str(key) for key in error.instance_path]
+    place = ".".join(key if _PLAIN_KEY.fullmatch(key) else quote(key, mask) for key in keys)
     text = f"{place}: {error.message}" if place else error.message
     if len(text) > MAX_PROBLEM_LENGTH:
         text = mask(text)  # now, since no mask would know a secret that has been cut

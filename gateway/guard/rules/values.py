@@ -1,7 +1,9 @@
-"""Finds the masks that match somewhere in a JSON value, such as a call's arguments."""
+"""Looks into a JSON value, such as a call's arguments: which masks match, and whether CEL can hold it."""
 
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
+
+import orjson
 
 from gateway.fastpaths import FAST
 from gateway.guard.rules.mask import MaskScanner, sieve_of
@@ -13,6 +15,15 @@ if TYPE_CHECKING:  # this loads RE2
 
 _MAX_LABEL = 128  # characters
 _FEW = 16  # texts; more are searched in halves
+
+
+def is_readable(value: Any) -> bool:
+    """Whether CEL can hold a value. orjson refuses the same integers and surrogates, and is quick."""
+    try:
+        text = orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return False
+    return rb"\u0000" not in text or rb"\u0000" not in text.replace(rb"\\", b"")
 
 
 def masks_matching(policy: Policy, value: Any) -> list[Rule]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from shlex import join
 
+from gateway.guard.paths import resolve
 from gateway.guard.shell.findings import Findings, Scope, UnreadableError
-from gateway.guard.shell.paths import resolve
 from gateway.guard.shell.programs import Programs, shipped_programs
 from gateway.guard.shell.statements import read_script
 from gateway.jsontext import Json

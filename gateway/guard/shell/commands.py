@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from posixpath import basename
 
+from gateway.guard.paths import MAX_PATH, patch_paths, resolve
 from gateway.guard.shell.find import read_find
 from gateway.guard.shell.findings import HOLE, TOO_MUCH, Findings, Scope, UnreadableError, hole
-from gateway.guard.shell.paths import MAX_PATH, patch_paths, resolve
 from gateway.guard.shell.programs import Behaviour, Program, assign_roles, compiled
-from gateway.guard.shell.urls import is_loopback, parse_url
+from gateway.guard.urls import is_loopback, parse_url
 
 _NOT_A_FILE = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/\d+)")
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]*)")

@@ -133,6 +133,9 @@ def test_each_call_gets_its_own_answer_from_a_shared_rule():
         ({"when": "args.a > 1"}, ["cel_expr_python"]),
         ({"when": "!valid"}, ["cel_expr_python", "jsonschema_rs"]),
         ({"action": "mask", "pattern": "a"}, ["re2"]),
+        ({"when": "origin(name) == quote(name)"}, ["cel_expr_python"]),
+        ({"when": "path.inside(name, '/')"}, ["cel_expr_python", "re2"]),
+        ({"when": "shell(name).reads == []"}, ["cel_expr_python", "re2", "tree_sitter"]),
     ],
 )
 def test_a_policy_loads_only_the_libraries_it_needs(rule, libraries, request):
@@ -140,7 +143,7 @@ def test_a_policy_loads_only_the_libraries_it_needs(rule, libraries, request):
 import sys
 from tests.support.policy import *
 decide(judge_of(policy_of({rule!r})), "f")
-print([name for name in ("cel_expr_python", "jsonschema_rs", "re2") if name in sys.modules])
+print([name for name in ("cel_expr_python", "jsonschema_rs", "re2", "tree_sitter") if name in sys.modules])
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=request.config.rootpath)
     assert output.strip() == str(libraries)

@@ -35,7 +35,7 @@ def test_a_slip_does_not_count_as_the_call_that_a_rule_demands():
 
 def test_the_name_as_written_is_still_not_offered():
     verdict = decide(judge_of(load_policy("strict-tools"), tools=TOOLS), "Bash")
-    assert verdict.retry == {0: "There is no tool named Bash. The tools are: bash, f."}
+    assert verdict.retry == {0: 'There is no tool named "Bash". The tools are: bash, f.'}
 
 
 def test_an_offered_name_is_only_itself():

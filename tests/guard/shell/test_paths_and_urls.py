@@ -1,7 +1,7 @@
 import pytest
 
-from gateway.guard.shell.paths import inside, matches, patch_paths, resolve
-from gateway.guard.shell.urls import in_domain, is_loopback, parse_url
+from gateway.guard.paths import inside, matches, patch_paths, resolve
+from gateway.guard.urls import in_domain, is_loopback, parse_url
 
 
 @pytest.mark.parametrize(

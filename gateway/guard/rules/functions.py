@@ -1,0 +1,110 @@
+"""The functions that turngate adds to CEL. Each loads its library when a rule first names it.
+
+A function that raises fails its condition.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import cached_property, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gateway.guard.quoting import quote
+from gateway.jsontext import Json
+from gateway.prompt.clean import Conversation
+
+if TYPE_CHECKING:
+    from gateway.guard.provenance.tracer import Tracer, Trust
+    from gateway.guard.shell.programs import Programs
+
+_SHELL_SECONDS = 0.02  # of CPU, after which no further command of a reply is read
+_TOO_MANY = "The reply has too many commands, or too long ones. Send them a few at a time."
+
+
+class Surroundings:
+    """What functions know besides their arguments, while one policy judges one reply."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        trust: "Trust",
+        programs: "Programs | None",
+        mask: Callable[[str], str],
+    ) -> None:
+        self.mask = mask
+        self._trust = trust
+        self._programs = programs
+        self._conversation = conversation
+        self._commands: dict[tuple[str | tuple[str, ...], str], Json] = {}
+        self._shell_seconds = 0.0
+
+    @cached_property
+    def tracer(self) -> "Tracer":
+        from gateway.guard.provenance.tracer import Tracer
+
+        return Tracer(self._conversation, self._trust)
+
+    def shell(self, command: str | list[str], directory: str = ".") -> Json:
+        """Read a command once, however many rules ask about it."""
+        key = (command if isinstance(command, str) else tuple(command), directory)
+        if key not in self._commands:
+            self._commands[key] = self._read_command(*key)
+        return self._commands[key]
+
+    def _read_command(self, command: Sequence[str], directory: str) -> Json:
+        from gateway.guard.shell import shell
+
+        if self._shell_seconds > _SHELL_SECONDS:
+            return shell([]) | {"unknown": [_TOO_MANY]}
+        started = time.thread_time()
+        found = shell(command, directory, self._programs)
+        self._shell_seconds += time.thread_time() - started
+        return found
+
+
+SURROUNDINGS: ContextVar[Surroundings] = ContextVar(
+    "surroundings"
+)  # CEL hands a function nothing but its arguments
+
+
+class Function(NamedTuple):
+    result: str  # the name of a type, as are the parameters
+    signatures: tuple[str, ...]
+    run: Callable[..., Any]
+    prepare: Callable[[], object] = lambda: None  # at load, so that no reply waits for an import
+
+
+def _from(module: str, name: str, result: str, signature: str) -> Function:
+    load = partial(import_module, f"gateway.guard.{module}")
+    return Function(result, (signature,), lambda *arguments: getattr(load(), name)(*arguments), load)
+
+
+def _prepare_shell() -> None:
+    import_module("gateway.guard.shell").shell("cat a | grep b > c")
+
+
+_prepare_tracer = partial(import_module, "gateway.guard.provenance.tracer")
+
+FUNCTIONS = {
+    "quote": Function("string", ("any",), lambda value: quote(value, SURROUNDINGS.get().mask)),
+    "origin": Function(
+        "string", ("any",), lambda value: SURROUNDINGS.get().tracer.origin(value), _prepare_tracer
+    ),
+    "addresses": Function(
+        "strings", ("any",), lambda value: SURROUNDINGS.get().tracer.addresses(value), _prepare_tracer
+    ),
+    "shell": Function(
+        "map",
+        ("string", "list", "string string", "list string"),
+        lambda *arguments: SURROUNDINGS.get().shell(*arguments),
+        _prepare_shell,
+    ),
+    "path.resolve": _from("paths", "resolve", "string", "string string"),
+    "path.inside": _from("paths", "inside", "bool", "string string"),
+    "path.matches": _from("paths", "matches", "bool", "string list"),
+    "path.patched": _from("paths", "patch_paths", "strings", "string"),
+    "url.parse": _from("urls", "parse_url", "map", "string"),
+    "url.loopback": _from("urls", "is_loopback", "bool", "string"),
+    "url.inDomain": _from("urls", "in_domain", "bool", "string string"),
+}

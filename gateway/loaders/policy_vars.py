@@ -1,0 +1,54 @@
+"""Applies `--policy-var NAME=VALUE` to the policies that declare the name."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gateway.errors import SetupError, did_you_mean
+from gateway.guard.rules.policy import Policy
+from gateway.guard.rules.values import is_readable
+from gateway.loaders.yaml_text import parse_yaml
+
+_KINDS = {
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+    list: "a list, such as [a, b]",
+    dict: "a mapping, such as {a: 1}",
+}
+
+
+def with_vars(policy: Policy, assignments: Sequence[str]) -> Policy:
+    """Give the policy with these values; of two for one name, the later. Raises SetupError."""
+    texts = dict(map(_split, assignments))
+    values = {name: _read(name, text, policy) for name, text in texts.items() if name in policy.vars}
+    return replace(policy, vars=policy.vars | values) if values else policy
+
+
+def check_declared(assignments: Iterable[str], policies: Iterable[Policy]) -> None:
+    """Raise SetupError for a name that no policy has, since a misspelt one would leave the default."""
+    declared = {name for policy in policies for name in policy.vars}
+    for name, _ in map(_split, assignments):
+        if name not in declared:
+            hint = did_you_mean(name, declared)
+            raise SetupError(f"--policy-var: no policy has {name!r} among its `vars`.{hint}")
+
+
+def _split(assignment: str) -> tuple[str, str]:
+    name, equals, text = assignment.partition("=")
+    if not equals:
+        raise SetupError(f"--policy-var: write NAME=VALUE, not {assignment!r}")
+    return name.strip(), text
+
+
+def _read(name: str, text: str, policy: Policy) -> Any:
+    """Read a value as the kind that the policy's own is: a string as it stands, any other as YAML."""
+    own = policy.vars[name]
+    value = text if isinstance(own, str) else parse_yaml(Path(f"--policy-var {name}"), text)[0]
+    kind = _KINDS.get(type(own))
+    if kind and _KINDS.get(type(value)) != kind:
+        raise SetupError(f"--policy-var {name}: policy {policy.name!r} needs {kind}, not {text!r}")
+    if not is_readable(value):
+        raise SetupError(f"--policy-var {name}: holds a value that conditions cannot read")
+    return value
