@@ -118,6 +118,7 @@ async def routes(backend, options):
                 "responses": lambda: cost(
                     backend, chat, *paced[:-1], traffic.responses_body(), "/v1/responses"
                 ),
+                "messages": lambda: cost(backend, chat, *paced[:-1], traffic.messages_body(), "/v1/messages"),
             }
             costs = await best(options.rounds, runs)
     for name, spent in costs.items():

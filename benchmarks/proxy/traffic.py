@@ -64,6 +64,12 @@ def responses_body():
     return _compact({"model": "m", "stream": True, "input": "What does the trip cost?", "tools": tools})
 
 
+def messages_body():
+    tools = [{"name": TOOL["function"]["name"], "input_schema": TOOL["function"]["parameters"]}]
+    messages = [{"role": "user", "content": "What does the trip cost?"}]
+    return _compact({"model": "m", "stream": True, "max_tokens": 4096, "messages": messages, "tools": tools})
+
+
 def _compact(value):
     return json.dumps(value, separators=(",", ":")).encode()
 
