@@ -11,6 +11,7 @@ pytestmark = pytest.mark.clients
 
 
 async def test_count_tokens_gives_the_length_of_the_prompt(serve, backend, tmp_path):
+    backend.say("Hm.</think>Hello.")
     gateway = await serve(mode="tokens", tokenizer=write_tokenizer(tmp_path / "model"))
     fields = {
         "model": "m",
