@@ -79,7 +79,9 @@ async def test_the_fields_of_requests(serve, backend, logs):
     await gateway.post({}, "/unlisted", trace)
 
     seen = {field for line in logs("request") for field in line} - EVERY_LINE
-    assert seen | {"prefix", "rescues", "exception", "traceback"} == first_column("Field of `request`")
+    assert seen | {"client", "prefix", "rescues", "exception", "traceback"} == first_column(
+        "Field of `request`"
+    )
     [relay] = logs("relay")
     assert [set(names(row[1])) for row in table("Event") if row[0] == "`relay`"] == [
         relay.keys() - EVERY_LINE
