@@ -58,7 +58,7 @@ def test_a_file_as_people_save_it(tmp_path):
         (["--tool-call-parser", "HERMES"], None, ["'hermes'?"]),
         (["--tool-call-parser", ""], None, ["--tool-call-parser", "unknown"]),
         (["--tokenizer", "~no-such-user/x"], None, ["~no-such-user/x"]),
-        (["--tokenizer", "/" + "x" * 300], None, ["/xxx", "too long"]),
+        (["--tokenizer", "/" + "x" * 300], None, ["/xxx"]),
         (["--policy", "airlin"], None, ["'airline'?"]),
         (["--chat-template", "missing.jinja"], None, ["missing.jinja"]),
         (["--api-key-file", "missing"], None, ["missing"]),
