@@ -202,3 +202,19 @@ tests:
               description: Turns are served as usual. Look for a full disk, a stopped log collector, or sink_failed lines.
       - {alertname: TurngateLogLinesLost, eval_time: 20m}
       - {alertname: TurngateLogLinesLost, eval_time: 26m, exp_alerts: *lines_lost}
+
+  - name: nobody parses
+    interval: 1m
+    input_series:
+      - {series: 'turngate_unparsed_turns_total{model="raw"}', values: 0x4 1x20}
+      - {series: 'turngate_unparsed_turns_total{model="parsed"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: TurngateNobodyParses, eval_time: 4m}
+      - alertname: TurngateNobodyParses
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: raw}
+            exp_annotations:
+              summary: Nobody parses the tool calls of raw.
+              description: Calls reach clients as text, and no rule on calls runs. Set --tool-call-parser.
+      - {alertname: TurngateNobodyParses, eval_time: 20m}

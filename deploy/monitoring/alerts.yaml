@@ -81,6 +81,14 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the tool calls of {{ $labels.model }} are malformed."
           description: Look for a change of model, template or parser. turngate check says which parsers fit.
 
+      - alert: TurngateNobodyParses
+        expr: sum by (namespace, model) (increase(turngate_unparsed_turns_total[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Nobody parses the tool calls of {{ $labels.model }}."
+          description: Calls reach clients as text, and no rule on calls runs. Set --tool-call-parser.
+
       - alert: TurngatePolicyNotLoaded
         expr: max by (namespace, policy) (turngate_policy_stale) == 1
         for: 2m

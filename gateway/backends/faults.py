@@ -1,18 +1,26 @@
 """What a client is told when the backend fails or refuses."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gateway import jsontext
 from gateway.errors import ApiError
+from gateway.jsontext import Json
 
 _MAX_MESSAGE = 4096
 _CODE = re.compile(r"[a-z_]{1,64}")
 _CONTEXT_OVERFLOW = re.compile(
     r"maximum context length|exceeds the available context|model's context length|maximum model length"
-    r"|max_model_len",
+    r"|max_model_len|max_completion_tokens is too large|exceeds the context length",
     re.IGNORECASE,
 )
+# Megatron may say only this, and as a failure. Its trainers look for the sentence.
+_OVERFLOW_NAME = "MaxSequenceLengthOverflowError"
+_OVERFLOW_SENTENCE = f"This model's maximum context length was exceeded ({_OVERFLOW_NAME})."
+_NO_SUCH_MODEL = re.compile(r"\bmodel\b.{1,300}(?:not found|does not exist)", re.IGNORECASE)
+_NOT_IMPLEMENTED = 501
 # What llama-server and vLLM say, with an excerpt, when their own parsers fail on a whole reply.
 _QUOTES_OUTPUT = re.compile(r"Failed to parse|Invalid JSON|in message header")
 
@@ -23,6 +31,25 @@ def backend_fault(problem: str, code: str) -> ApiError:
 
 class BackendError(ApiError):
     """An error in the backend's own words, which may quote the model's output."""
+
+    own_status = 0  # the backend's, which for a failure is not the client's
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the backend failed or was busy, so that the same request may yet be answered."""
+        return self.own_status in (408, 429) or (
+            self.own_status >= 500 and self.own_status != _NOT_IMPLEMENTED
+        )
+
+
+@contextmanager
+def unless_refused() -> Iterator[None]:
+    """Do without what a backend does not offer. A failure says nothing of that, and is raised."""
+    try:
+        yield
+    except BackendError as error:
+        if error.may_pass:
+            raise
 
 
 def without_quotes(error: ApiError, *, after_output: bool) -> ApiError:
@@ -48,11 +75,26 @@ def reported_error(report: Any, status: int | None = None) -> BackendError:
     if not isinstance(fields, dict):
         fields = {"message": fields}
     message = str(fields.get("message") or fields.get("detail") or "no message")[:_MAX_MESSAGE]
-    code, param = fields.get("code"), fields.get("param")
+    code = fields.get("code")
     status = status or (code if isinstance(code, int) else 500)
-    if not 400 <= status < 500:
+    error = _for_client(status, message, fields)
+    error.own_status = status
+    return error
+
+
+def _for_client(status: int, message: str, fields: Json) -> BackendError:
+    is_refusal = 400 <= status < 500
+    says_overflow = is_refusal and _CONTEXT_OVERFLOW.search(message)
+    if _OVERFLOW_NAME in message and not says_overflow:
+        return BackendError(400, _OVERFLOW_SENTENCE, code="context_length_exceeded")
+    if not is_refusal:
         return BackendError(502, f"The model server failed ({status}): {message}", code="backend_failed")
-    if _CONTEXT_OVERFLOW.search(message):
+    code = fields.get("code")
+    if says_overflow:
         code = "context_length_exceeded"
-    code = code if isinstance(code, str) and _CODE.fullmatch(code) else "backend_refused"
+    elif status == 404 and _NO_SUCH_MODEL.search(message):
+        code = "model_not_found"
+    elif not (isinstance(code, str) and _CODE.fullmatch(code)):
+        code = "backend_refused"
+    param = fields.get("param")
     return BackendError(status, message, code=code, param=param if isinstance(param, str) else None)

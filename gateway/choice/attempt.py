@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gateway.choice.backend_calls import BackendCalls, size_of
 from gateway.choice.ending import Again, Sequel
+from gateway.choice.named_tool import OnlyNamedTool
 from gateway.choice.second_try import SecondTry, answers, find_slip
 from gateway.choice.watcher import Stop, Watcher
 from gateway.events import Content, Parsed, Reasoning, Released, Rescue
@@ -48,6 +49,7 @@ class Attempt:
         self._parser: OutputParser | None = None  # made late, since the backend's reasoning sets its start
         self._backend_calls: BackendCalls | None = None
         self._mender = Mender(syntax, expected) if rules.mends and expected.tools else None
+        self._only_named = OnlyNamedTool(expected.named_tool) if rules.names_tool else None
         self._second_try = SecondTry(sequel.slip) if sequel.slip else None
         self._has_reasoned = bool(sequel.slip or sequel.stop)  # in an earlier attempt, which the client saw
         self._finish_reason: str | None = None
@@ -114,6 +116,11 @@ class Attempt:
             events = self._watch(events)
         if self._mender:
             events = self._mender.feed(events)
+        return self._wanted(events)
+
+    def _wanted(self, events: list[Parsed]) -> list[Parsed]:
+        if self._only_named:
+            events = self._only_named.feed(events)
         return self._without_repeats(events) if self._has_reasoned else events
 
     def _last_events(self, *, cut: bool) -> list[Parsed]:
@@ -126,7 +133,7 @@ class Attempt:
         events = self._pass_stages(events)
         if self._mender:
             mended = self._mender.finish(cut=cut or bool(self.stop))
-            events += self._without_repeats(mended) if self._has_reasoned else mended
+            events += self._wanted(mended)
             for kind, tool in self._mender.repairs:
                 self._guard.note_rescue(Rescue(kind, tool))
         return events

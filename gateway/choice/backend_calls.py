@@ -9,7 +9,7 @@ from gateway.parsing.builder import BrokenCallError
 from gateway.parsing.grammars.json_calls import as_arguments
 from gateway.toolset import Toolset
 
-_OWN_FIELDS = frozenset({"index", "id", "type", "function"})
+_OWN_FIELDS = frozenset({"index", "id", "type", "function", "custom"})
 
 
 @dataclass(slots=True)
@@ -19,8 +19,11 @@ class _Call:
     fragments: list[str] = field(default_factory=list)
     extra: Json = field(default_factory=dict)
     reported: int | None = None  # how many fragments have gone out; None before the start has
+    is_custom: bool = False  # its fragments are free text, which becomes the argument `input`
 
     def arguments(self) -> Json | None:
+        if self.is_custom:
+            return {"input": "".join(self.fragments)}
         text = "".join(self.fragments).strip()
         try:
             return as_arguments(jsontext.loads(text) if text else None)
@@ -70,13 +73,17 @@ class BackendCalls:
         return events
 
     def _merge(self, delta: Json) -> None:
-        function, call_id = delta.get("function") or {}, delta.get("id")
-        name, arguments = function.get("name") or "", function.get("arguments")
+        function = delta.get("function") or {}
+        custom = delta.get("custom") or {}
+        name = function.get("name") or custom.get("name") or ""
+        arguments = custom.get("input", function.get("arguments"))
+        call_id = delta.get("id")
         index = delta.get("index")
         call = self._by_key.get(call_id if index is None and call_id in self._by_key else index)
         if call is None or (name and call.name and self._is_another(call, call_id, name, arguments)):
             call = self._by_key[index] = self._by_key[None] = _Call()
             self._calls.append(call)
+        call.is_custom |= bool(custom)
         if call_id and not call.id:
             call.id, self._by_key[call_id] = call_id, call
         if name != call.name:
@@ -99,11 +106,11 @@ class BackendCalls:
         return begins and not call.id and len(call.fragments) == 1 and self._is_whole(call)
 
     def _is_whole(self, call: _Call) -> bool:
-        return bool(call.fragments) and call.arguments() is not None
+        return bool(call.fragments) and not call.is_custom and call.arguments() is not None
 
     def _report(self, call: _Call) -> list[Parsed]:
         events: list[Parsed] = [CallStart(call.name, call.id)] if call.reported is None else []
-        if self._live:
+        if self._live and not call.is_custom:
             events += [CallArguments(text) for text in call.fragments[call.reported :]]
         call.reported = len(call.fragments)
         return events

@@ -54,6 +54,7 @@ def _findings(profile: Profile, policies: list[Policy]) -> Json:
         warnings.append(
             _NO_TEMPLATE if not detection else _UNKNOWN_CALLS if detection.prints_calls else _NO_CALLS
         )
+    warnings += [warning for policy in policies for warning in policy.warnings]
     return {
         "tool_call_parser": profile.tool_parser,
         "reasoning_parser": profile.reasoning_parser,

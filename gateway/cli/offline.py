@@ -1,5 +1,6 @@
 """Profiles for the commands that have no backend to ask."""
 
+from dataclasses import replace
 from functools import cache
 
 from gateway.backends.dialects import DIALECTS
@@ -12,24 +13,29 @@ from gateway.loaders.policy_vars import with_vars
 from gateway.parsing.choose import is_gpt_oss
 from gateway.profile import Profile, check_parsers, resolve_profile
 from gateway.profile.conflicts import check_conflicts
+from gateway.profile.names import ModelNames, Reach
+from gateway.profile.resolve import check_mode
 
 
 class Offline:
     """Resolves models for a backend that returns raw output, as vLLM without parsers does."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._dialect = DIALECTS.get(settings.backend_kind, DIALECTS["vllm"])
+        self._names = ModelNames(settings, self._dialect, {})
         self.files = cache(load_model_files)
         self._resolved = cache(self._resolve)
 
     def model(self, name: str | None, mode: str | None = None) -> tuple[Profile, list[Policy]]:
         """The model's profile and policies, in `mode` if one is given. Raises SetupError."""
+        reach = self._names.reach(name)
         # Of a name that has no settings, only whether it says gpt-oss matters.
-        name = name if name in self._settings.models else "gpt-oss" if is_gpt_oss(name) else None
-        return self._resolved(name, mode)
+        hint = "gpt-oss" if is_gpt_oss(name) else None
+        return self._resolved(reach, reach.label or hint, mode)
 
-    def _resolve(self, name: str | None, mode: str | None) -> tuple[Profile, list[Policy]]:
-        settings = self._settings.for_model(name)
+    def _resolve(self, reach: Reach, name: str | None, mode: str | None) -> tuple[Profile, list[Policy]]:
+        settings = self._names.settings_of(reach)
+        check_mode(settings, self._dialect)
         settings = settings.model_copy(update={"mode": mode or settings.mode})
         policies = [load_policy(source) for source in dict.fromkeys(settings.policy)]
         policies = [with_vars(policy, settings.policy_var) for policy in policies]
@@ -37,6 +43,6 @@ class Offline:
             check_conflicts([settings], policy)
         files = self.files(settings.tokenizer, settings.chat_template)
         check_parsers(settings, files, name)
-        dialect = DIALECTS.get(self._settings.backend_kind, DIALECTS["vllm"])
         served = ServedModel(name, returns_markers=lambda _: True)
-        return resolve_profile(settings, files, served, dialect), policies
+        profile = resolve_profile(settings, files, served, self._dialect)
+        return replace(profile, name=reach.label), policies

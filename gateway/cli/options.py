@@ -12,11 +12,11 @@ from gateway.config.load import flag_of, is_repeatable, load_settings
 
 Command = Callable[..., None]
 
-MODEL_SETTINGS = tuple(ModelSettings.model_fields)
+MODEL_SETTINGS = tuple(field for field in ModelSettings.model_fields if field != "aliases")
 _FIRST = ("backend", "model", *MODEL_SETTINGS)
 ALL_SETTINGS = (
     *_FIRST,
-    *(field for field in Settings.model_fields if field not in (*_FIRST, "models", "clients")),
+    *(field for field in Settings.model_fields if field not in (*_FIRST, "models", "clients", "aliases")),
 )
 
 

@@ -16,7 +16,7 @@ from gateway.loaders.records import read_text
 from gateway.loaders.yaml_text import parse_yaml
 
 # Kubernetes sets TURNGATE_PORT=tcp://... in every pod beside a Service named turngate.
-_NOT_FROM_VARIABLES = frozenset({"port", "metrics_port", "models", "clients"})
+_NOT_FROM_VARIABLES = frozenset({"port", "metrics_port", "models", "clients", "aliases"})
 _KEY_FIELDS = ("api_key", "backend_api_key")
 _COMMENT = re.compile(r"(^|\s)#.*")
 # What a shell, Kubernetes or a template leaves behind when nothing has filled it in.

@@ -8,9 +8,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from gateway import jsontext
 from gateway.jsontext import Json
 
-BackendKind = Literal["auto", "vllm", "llama-server", "sglang", "megatron", "generic"]
+BackendKind = Literal["auto", "vllm", "llama-server", "sglang", "megatron", "ollama", "generic"]
 _OTHER_BACKEND_NAMES = {
-    "ollama": "generic",
     "openai": "generic",
     "llamacpp": "llama-server",
     "llama.cpp": "llama-server",
@@ -64,6 +63,9 @@ class ModelSettings(BaseModel):
     mode: Literal["chat", "tokens"] = _setting(
         "chat", None, "Who renders the prompt: the backend (`chat`) or turngate (`tokens`)."
     )
+    max_model_len: int | None = _setting(
+        None, "TOKENS", "The context length, if the backend does not tell it or has less room.", gt=0
+    )
     inline_reasoning: Literal["auto", "always", "never"] = _setting(
         "auto",
         None,
@@ -98,6 +100,8 @@ class ModelSettings(BaseModel):
     def _unquoted_off(cls, word: Any) -> Any:
         return "off" if word is False else word  # as YAML reads it
 
+    aliases: Many = ()  # only under `models:`
+
 
 class ClientSettings(BaseModel):
     """One named caller, known by its keys. Its policies add to the model's."""
@@ -114,6 +118,7 @@ class ClientSettings(BaseModel):
 class Settings(ModelSettings):
     backend: str | None = _setting(None, "URL", "The model server, with or without `/v1`.")
     backend_kind: BackendKind = _setting("auto", None, "`auto` asks the backend's `/v1/models`.")
+    alias: Many = _setting((), "GLOB", "Another name for the first served model. Repeatable.")
     backend_api_key: str | None = _setting(None, "KEY", "The backend's own key.", repr=False)
     backend_api_key_file: str | None = _setting(None, "FILE", "Read `--backend-api-key` from a file.")
     model: str | None = _setting(
@@ -204,6 +209,13 @@ class Settings(ModelSettings):
     @classmethod
     def _other_names(cls, kind: Any) -> Any:
         return _OTHER_BACKEND_NAMES.get(kind, kind) if isinstance(kind, str) else kind
+
+    @field_validator("aliases")
+    @classmethod
+    def _of_no_model(cls, aliases: tuple[str, ...]) -> tuple[str, ...]:
+        if aliases:
+            raise ValueError("belongs under a name in `models:`; for the first served model, write `alias`")
+        return aliases
 
     @model_validator(mode="after")
     def _two_ports(self) -> Self:

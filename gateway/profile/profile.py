@@ -2,8 +2,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gateway.backends.dialects import Dialect
+from gateway.backends.dialects.generic import ServedModel
 from gateway.config import ModelSettings
 from gateway.parsing.engine import Syntax
+from gateway.profile.names import is_alias
 from gateway.prompt.detection.detect import Detection
 from gateway.prompt.detection.openings import Openings
 from gateway.prompt.repairs.quirks import Quirks
@@ -24,6 +26,8 @@ class TokenMode:
 class Profile:
     settings: ModelSettings
     dialect: Dialect
+    name: str | None  # by which the backend knows the model
+    served: ServedModel
     # The parsers that turngate runs. None leaves that job to the backend.
     tool_parser: str | None
     reasoning_parser: str | None
@@ -39,3 +43,14 @@ class Profile:
     token_mode: TokenMode | None
     context_length: int | None
     warnings: tuple[str, ...]
+
+    def backend_name(self, asked: str | None) -> str | None:
+        """Give the name to send for the client's: the model's own, in place of an alias or of none."""
+        if self.name and (not asked or is_alias(asked, self.settings.aliases)):
+            return self.name
+        return asked
+
+    @property
+    def may_stream_cut_calls(self) -> bool:
+        """Whether the chat route could stream a cut call as a whole one, with nothing to tell them apart."""
+        return self.dialect.hides_cuts_in_streams and self.served.context_length is None

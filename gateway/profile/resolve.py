@@ -25,6 +25,16 @@ _USUAL_MARKERS = ("<think>", "</think>")
 _SPARE_TOKEN = re.compile(r"reserved|unused|SPECIAL_\d|placeholder")
 
 
+def shortest(*lengths: object) -> int | None:
+    """Give the least of those context lengths that are known."""
+    return min((length for length in lengths if type(length) is int and length > 0), default=None)
+
+
+def check_mode(settings: ModelSettings, dialect: Dialect) -> None:
+    if settings.mode == "tokens" and not dialect.takes_ids:
+        raise SetupError(f"--mode tokens cannot be used with {dialect.kind}, which takes no token ids.")
+
+
 def check_parsers(settings: ModelSettings, files: ModelFiles, model_name: str | None) -> Syntax:
     """The checks on named parsers that need no backend. Raises SetupError."""
     try:
@@ -45,6 +55,7 @@ def resolve_profile(
     settings: ModelSettings, files: ModelFiles, served: ServedModel, dialect: Dialect
 ) -> Profile:
     """Choose the parsers, and probe the template for its limits. Raises SetupError."""
+    served = replace(served, context_length=shortest(served.context_length, settings.max_model_len))
     template = files.template or _served_template(served)
     render = template.render if template else served.render
     end_of_turn = _end_of_turn(files, served)
@@ -78,6 +89,8 @@ def resolve_profile(
     return Profile(
         settings=settings,
         dialect=dialect,
+        name=served.name,
+        served=served,
         tool_parser=parsers.tool,
         reasoning_parser=parsers.reasoning,
         syntax=syntax,

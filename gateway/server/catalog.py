@@ -1,28 +1,28 @@
-"""What the backend is, whether it is up, and which models it serves. It may come up after turngate."""
+"""Whether the backend is up, and the models that it serves. It may come up late, or come back as another."""
 
 import asyncio
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
-from gateway import jsontext
-from gateway.backends.dialects import DIALECTS, Dialect, recognize
+from gateway.backends.dialects import DIALECTS, Dialect
 from gateway.backends.dialects.generic import ServedModel
-from gateway.backends.faults import BackendError, backend_fault, read_error
+from gateway.backends.faults import BackendError, backend_fault
 from gateway.backends.http import HttpClient
 from gateway.config import Settings
-from gateway.errors import ApiError, SetupError
+from gateway.errors import ApiError, SetupError, did_you_mean
 from gateway.jsontext import Json
 from gateway.loaders.model import load_model_files
 from gateway.profile import Profile, check_parsers, resolve_profile
-from gateway.server.headers import bearer
+from gateway.profile.names import ModelNames, Reach
+from gateway.profile.resolve import check_mode, shortest
 from gateway.server.model import LiveModel
+from gateway.server.probe import PROBE_SECONDS, BackendProbe, Survey
 from gateway.sinks.result import OTHER_MODEL
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Metrics
 
-_PROBE_SECONDS = 5
-_MAX_LISTED_MODELS = 256  # each is a metric label
+_MAX_WARNED_NAMES = 32
+_MAX_LOGGED_NAME = 128
 _KEY_REFUSED = "The backend refused turngate's probe as unauthorized: give its key with --backend-api-key."
 
 
@@ -31,133 +31,158 @@ class Catalog:
         self, settings: Settings, client: HttpClient, metrics: Metrics, apis: tuple[str, ...]
     ) -> None:
         """Reads the models' files, and raises SetupError for all that can be checked with no backend."""
+        self.probe = BackendProbe(settings, client)
         self._settings = settings
-        self._client = client
         self._metrics = metrics
         self._apis = apis
         self._files = cache(load_model_files)
-        self._dialect: Dialect | None = None
-        self._listed: dict[str, Json] = {}
-        self._models: dict[str | None, LiveModel] = {}
+        self._assumed = DIALECTS.get(settings.backend_kind, DIALECTS["generic"])
+        self._survey = Survey(self._assumed, {})
+        self.names = ModelNames(settings, self._assumed, {})
+        self._models: dict[Reach, LiveModel] = {}
+        self._is_known = False  # the backend has answered since it was last away
+        self._in_doubt = True  # it has failed since, so it may have become another
         self._resolving = asyncio.Lock()
-        self._probe: asyncio.Task[ApiError | None] | None = None
+        self._probing: asyncio.Task[ApiError | None] | None = None
         self._problem: str | None = "not probed yet"
-        self._loop = asyncio.get_running_loop()
+        self._warned_names: set[str] = set()
         for name in (None, *settings.models):
             own = settings.for_model(name)
+            check_mode(own, self._assumed)
             check_parsers(own, self._files(own.tokenizer, own.chat_template), name or settings.model)
 
     def key_of(self, name: str | None) -> str | None:
-        """The name whose settings apply. A request with no name is served by the backend's first model."""
-        if not name:
-            return next(iter(self._listed), None)
-        return name if name in self._settings.models or name in self._listed else None
+        """Give the name under which metrics and logs know the model that this name reaches."""
+        return self.names.reach(name).label
+
+    async def dialect(self) -> Dialect:
+        await self._settle_doubt()
+        return self._survey.dialect
 
     async def model(self, name: str | None) -> LiveModel:
-        if self._dialect is None and (error := await self.check()) and self._dialect is None:
-            raise error
-        key = self.key_of(name)
-        return self._models.get(key) or await self._resolve(key)
+        await self._settle_doubt()
+        reach = self.names.reach(name)
+        if name and reach.label is None:
+            self._warn_of_unknown(name[:_MAX_LOGGED_NAME])
+        return self._models.get(reach) or await self._resolve(reach)
 
-    def forget(self) -> None:
-        """The backend has been away, and may have come back as another."""
-        self._dialect = None
-        self._models.clear()
+    def context_of(self, name: str, entry: Json) -> int | None:
+        """Give a listed model's context length, if it is known without asking."""
+        reach = self.names.reach(name)
+        given = self.names.settings_of(reach).max_model_len
+        length = shortest(given, entry.get("max_model_len"), self.probe.contexts.get(name))
+        model = self._models.get(reach)
+        return length or (model.profile.context_length if model else None)
+
+    def note_failure(self, error: ApiError) -> None:
+        """Hear of a turn's error. A backend that is away, or loading, may come back as another."""
+        if error.code == "backend_unreachable":
+            self._is_known = False
+            self._in_doubt = True
+        elif isinstance(error, BackendError) and error.own_status == 503:
+            self._in_doubt |= "loading" in error.message.lower()
 
     async def check(self) -> ApiError | None:
         """Probe the backend. Callers that come meanwhile share the probe. Returns what is wrong."""
-        if self._probe is None or self._probe.done():
-            self._probe = asyncio.create_task(self._check())
-        return await asyncio.shield(self._probe)
+        if self._probing is None or self._probing.done():
+            self._probing = asyncio.create_task(self._check())
+        return await asyncio.shield(self._probing)
 
     async def watch(self) -> None:
         try:
             while True:
                 problem = await self.check()
-                await asyncio.sleep(1 if problem else _PROBE_SECONDS)
+                await asyncio.sleep(1 if problem else PROBE_SECONDS)
         finally:
-            if self._probe:
-                self._probe.cancel()
+            if self._probing:
+                self._probing.cancel()
+
+    async def _settle_doubt(self) -> None:
+        """Probe if the backend may have changed. One that is there but busy or paused still gets requests."""
+        if self._in_doubt and (error := await self.check()) and not self._is_known:
+            raise error
 
     async def _check(self) -> ApiError | None:
         error = None
         try:
-            await self._discover()
-            for key in dict.fromkeys((self.key_of(None), *self._settings.models)):
-                await self._resolve(key)
+            await self._look()
+            for name in (None, *self._settings.models):
+                await self._resolve(self.names.reach(name))
         except ApiError as found:
-            error = found
-            if found.status in (401, 403):
-                # Clients may bring a key that works. Every server understands the generic dialect.
-                self._dialect = self._dialect or DIALECTS.get(
-                    self._settings.backend_kind, DIALECTS["generic"]
-                )
+            error = _not_ready(found)
+            self.note_failure(found)
+            if found.status in (401, 403):  # clients may bring a key that works
+                self._is_known = True
+                self._in_doubt = False
                 error = ApiError(503, _KEY_REFUSED, code="backend_not_ready")
-            elif isinstance(found, BackendError):
-                error = backend_fault(
-                    f"is not ready, or not at this URL: {found.message[:200]}", "backend_not_ready"
-                )
-            elif found.code == "backend_unreachable":
-                self.forget()
         self._announce(error)
         return error
+
+    async def _look(self) -> None:
+        """Survey the backend, and start afresh unless it is surely the same as before."""
+        if self._in_doubt:
+            self.probe.contexts.clear()
+        try:
+            survey = await self.probe.survey()
+        except ApiError:
+            self._in_doubt = True
+            raise
+        has_changed = survey.identity != self._survey.identity
+        if has_changed or self._in_doubt:
+            self._models = {}
+        if has_changed:
+            self._survey = survey
+            self.names = ModelNames(self._settings, survey.dialect, survey.listed)
+            for warning in self.names.warnings():
+                log.warning("model_not_served", message=warning)
+        self._is_known = True
+        self._in_doubt = False
 
     def _announce(self, error: ApiError | None) -> None:
         problem = error.message if error else None
         self._metrics.backend_up.set(error is None)
         if problem != self._problem and problem:
             log.warning("not_ready", message=problem)
-        elif problem != self._problem and self._dialect:
-            log.info("ready", backend_kind=self._dialect.kind, models=list(self._listed))
+        elif problem != self._problem:
+            log.info("ready", backend_kind=self._survey.dialect.kind, models=list(self._survey.listed))
         self._problem = problem
 
-    async def _discover(self) -> None:
-        dialect = DIALECTS.get(self._settings.backend_kind)
-        entries: Any = []
-        if dialect is None or dialect.lists_models:
-            reply = await self._fetch("/v1/models")
-            entries = (reply.get("data") or []) if isinstance(reply, dict) else None
-            if not isinstance(entries, list):
-                raise backend_fault("did not answer /v1/models with a list of models", "backend_garbage")
-        listed = {
-            e["id"]: e
-            for e in entries[:_MAX_LISTED_MODELS]
-            if isinstance(e, dict) and isinstance(e.get("id"), str)
-        }
-        dialect = dialect or recognize(next((entry.get("owned_by") for entry in listed.values()), None))
-        if dialect.health_path:
-            try:
-                await self._fetch(dialect.health_path)
-            except BackendError as error:
-                if error.status != 404 or not dialect.lists_models:  # a gateway in between may hide the route
-                    raise
-        if dialect is not self._dialect or _identity(listed) != _identity(self._listed):
-            self._models.clear()
-        self._dialect, self._listed = dialect, listed
+    def _warn_of_unknown(self, name: str) -> None:
+        known = [*self._settings.models, *self._survey.listed]
+        if known and name not in self._warned_names and len(self._warned_names) < _MAX_WARNED_NAMES:
+            self._warned_names.add(name)
+            message = "No model is known by this name, so it gets the top-level settings and policy."
+            log.warning("unknown_model", model=name, message=message + did_you_mean(name, known))
 
-    async def _resolve(self, key: str | None) -> LiveModel:
+    async def _resolve(self, reach: Reach) -> LiveModel:
         async with self._resolving:
-            if key in self._models:
-                return self._models[key]
-            dialect = self._dialect or DIALECTS["generic"]
+            models = self._models  # if the backend changes meanwhile, the result is not kept
+            if reach in models:
+                return models[reach]
             try:
-                profile = await asyncio.to_thread(self._profile, key, dialect)
+                profile = await asyncio.to_thread(self._profile, reach, self._survey, self.names)
             except SetupError as error:
-                raise ApiError(503, f"Model {key or '(any)'}: {error}", code="backend_not_ready") from None
-            model = LiveModel(key or OTHER_MODEL, profile)
-            if dialect is self._dialect:
-                self._models[key] = model
+                problem = f"Model {reach.label or '(any)'}: {error}"
+                raise ApiError(503, problem, code="backend_not_ready") from None
+            except BackendError as error:
+                raise _not_ready(error) from None
+            model = LiveModel(reach.label or OTHER_MODEL, profile, self.probe, self._metrics)
+            models[reach] = model
         self._metrics.start_model(model.label, self._apis)
-        _log_profile(model)
+        model.log_profile()
         return model
 
-    def _profile(self, key: str | None, dialect: Dialect) -> Profile:
+    def _profile(self, reach: Reach, survey: Survey, names: ModelNames) -> Profile:
         """Runs in a thread."""
-        settings = self._settings.for_model(key)
-        # A server that takes any name has one model. Among several, an unlisted name says nothing.
-        only = next(iter(self._listed.values())) if len(self._listed) == 1 else None
-        entry = self._listed.get(key or "") or only
-        served = dialect.describe(entry, self._fetch_from_thread) if entry else ServedModel(key)
+        settings = names.settings_of(reach)
+        dialect = survey.dialect
+        check_mode(settings, dialect)
+        served = ServedModel(reach.label)
+        entry = survey.listed.get(reach.listed or "")
+        if entry is None and len(survey.listed) == 1 and not dialect.loads_on_demand:
+            [entry] = survey.listed.values()  # a gateway in between may know it by other names
+        if entry:
+            served = dialect.describe(entry, self.probe.fetch_from_thread)
         if settings.mode == "tokens" and not settings.tokenizer and served.root:
             settings = settings.model_copy(update={"tokenizer": served.root})
         files = self._files(settings.tokenizer, settings.chat_template)
@@ -166,47 +191,11 @@ class Catalog:
             # The embedded server keeps special tokens in its text, and may have a template with tools added.
             served = replace(served, returns_markers=lambda _: True)
             files = files if settings.chat_template else replace(files, template=None)
-        return resolve_profile(settings, files, served, dialect)
-
-    def _fetch_from_thread(self, path: str, body: Json | None = None) -> Any:
-        return asyncio.run_coroutine_threadsafe(self._fetch(path, body), self._loop).result(
-            2 * _PROBE_SECONDS
-        )
-
-    async def _fetch(self, path: str, body: Json | None = None) -> Any:
-        headers = [*bearer(self._settings.backend_api_key), (b"content-type", b"application/json")]
-        method, data = ("GET", b"") if body is None else ("POST", jsontext.dumps(body))
-        try:
-            async with asyncio.timeout(_PROBE_SECONDS):
-                reply = await self._client.send(method, path, headers, data)
-                try:
-                    answer = await reply.read(self._settings.max_held_bytes)
-                finally:
-                    reply.close()
-        except TimeoutError:
-            raise ApiError(
-                504, f"The model server did not answer {path} in time.", code="backend_silent"
-            ) from None
-        if reply.status != 200:
-            raise read_error(reply.status, answer)
-        return jsontext.loads_object(answer)
+        name = served.name if reach.listed else reach.label
+        return replace(resolve_profile(settings, files, served, dialect), name=name)
 
 
-def _identity(listed: dict[str, Json]) -> list[tuple[object, ...]]:
-    return [(name, entry.get("root"), entry.get("max_model_len")) for name, entry in listed.items()]
-
-
-def _log_profile(model: LiveModel) -> None:
-    profile = model.profile
-    log.info(
-        "model",
-        model=model.label,
-        mode=profile.settings.mode,
-        tool_call_parser=profile.tool_parser,
-        reasoning_parser=profile.reasoning_parser,
-        calls_parsed_by="turngate" if profile.tool_parser else "backend",
-        reasoning_parsed_by="turngate" if profile.reasoning_parser else "backend",
-        template_known=profile.detection is not None,
-    )
-    for warning in profile.warnings:
-        log.warning("parser_advice", model=model.label, message=warning)
+def _not_ready(error: ApiError) -> ApiError:
+    if not isinstance(error, BackendError):
+        return error
+    return backend_fault(f"is not ready, or not at this URL: {error.message[:200]}", "backend_not_ready")

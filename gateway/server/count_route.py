@@ -21,7 +21,11 @@ from gateway.sinks.traces import TurnTrace
 from gateway.telemetry.logs import describe_exception, log
 
 COUNTED = {
-    path: (wire, wire.counting) for wire in WIRE_FORMATS if wire.counting for path in wire.counting.paths
+    path + end: (wire, wire.counting)
+    for wire in WIRE_FORMATS
+    if wire.counting
+    for path in wire.counting.paths
+    for end in ("", "/")
 }
 
 

@@ -1,7 +1,10 @@
 """The route table. A path matches only as it is listed, so no spelling reaches an unlisted route."""
 
 import asyncio
+import re
 import time
+from collections.abc import Sequence
+from functools import partial
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -15,17 +18,21 @@ from gateway.server.bodies import error_response, json_response, read_body
 from gateway.server.count_route import COUNTED, CountHandler
 from gateway.server.headers import bearer, request_id_of, trace_id_of
 from gateway.server.listener import as_api_error
+from gateway.server.listing import LISTING_PATH, answer_listing
 from gateway.server.relay import relay
 from gateway.server.services import Services
 from gateway.server.turns import TurnHandler
 from gateway.sinks.result import outcome_of
 from gateway.telemetry.logs import describe_exception, log
 
-GUARDED = {path: wire for wire in WIRE_FORMATS for path in wire.paths}
+GUARDED = {path + end: wire for wire in WIRE_FORMATS for path in wire.paths for end in ("", "/")}
 APIS = tuple(wire.name for wire in WIRE_FORMATS)
 RELAYED = ("/v1/models", "/v1/embeddings", "/tokenize", "/detokenize")
 _RELAYED_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")  # TRACE would echo the backend's key
 _OPEN = ("/health", "/ready", "/metrics")
+_RUNS_THE_MODEL = re.compile(
+    r"complet|generate|chat|responses|messages|invocations|infill|realtime|systemone", re.IGNORECASE
+)
 _OK = b'{"status":"ok"}'
 
 
@@ -36,6 +43,7 @@ class Routes:
         self._relayed = {"/models": "/v1/models"} | {
             path: path for path in (*RELAYED, *services.settings.relay)
         }
+        _warn_of_relays(services.settings.relay)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         services, path = self._services, request.rel_url.raw_path
@@ -44,6 +52,12 @@ class Routes:
             headers["Connection"] = "close"
         if services.access.add_cors(request, headers):
             return web.Response(status=204, headers=headers)
+        if "origin" in request.headers and path not in _OPEN:
+            try:
+                await self._check_origin(request, headers)
+            except ApiError as error:
+                log.info("origin_refused", request_id=headers["x-request-id"], error=error.code)
+                return error_response(error, headers)
         if path in GUARDED and request.method == "POST":
             return await TurnHandler(services, request, GUARDED[path], headers).serve()
         if path in COUNTED and request.method == "POST":
@@ -61,6 +75,12 @@ class Routes:
                 ApiError(404, "This port serves only /metrics.", code="not_found"), CIMultiDict()
             )
         return self._own_metrics()
+
+    async def _check_origin(self, request: web.BaseRequest, headers: CIMultiDict[str]) -> None:
+        """Keep a backend's own defence against web pages, for origins that `--allow-origin` does not list."""
+        catalog = self._services.catalog
+        if "Access-Control-Allow-Origin" not in headers and (await catalog.dialect()).checks_origin:
+            await catalog.probe.check_origin(request.headers["origin"])
 
     def _own_metrics(self) -> web.Response:
         return web.Response(
@@ -95,10 +115,7 @@ class Routes:
         error, status, details = None, 499, {}
         try:
             services.access.check_key(bearer_key(request.headers))
-            target = self._target(request.method, path)
-            with services.admission:
-                reply = await self._forward(request, target, request_id)
-                response = await relay(request, reply, headers, services.settings.idle_timeout)
+            response = await self._pass_on(request, path, headers)
             status = response.status
         except asyncio.CancelledError as cause:
             error = as_api_error(cause)
@@ -120,6 +137,18 @@ class Routes:
             del error  # its traceback holds this frame
         return response
 
+    async def _pass_on(
+        self, request: web.BaseRequest, path: str, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        services = self._services
+        listing = LISTING_PATH.fullmatch(path) if request.method == "GET" else None
+        target = "/v1/models" if listing else self._target(request.method, path)
+        forward = partial(self._forward, request, target, headers["x-request-id"])
+        with services.admission:
+            if listing:
+                return await answer_listing(services, listing["name"], forward, headers)
+            return await relay(request, await forward(), headers, services.settings.idle_timeout)
+
     async def _forward(self, request: web.BaseRequest, target: str, request_id: str) -> Reply:
         """`target` is the listed path, never the client's spelling of it."""
         services, query = self._services, request.rel_url.raw_query_string
@@ -137,9 +166,22 @@ class Routes:
                 405, f"This route takes {allowed}.", code="method_not_allowed", headers={"Allow": allowed}
             )
         if path not in self._relayed:
-            message = (
-                "turngate does not serve this route, because it could bypass the guard. "
-                "To pass it through unguarded, start turngate with --relay PATH."
-            )
+            message = "turngate does not serve this route, because it could bypass the guard. "
+            if _RUNS_THE_MODEL.search(path):
+                message += f"Use one of {', '.join(wire.paths[0] for wire in WIRE_FORMATS)}."
+            else:
+                message += "If it does not run the model, --relay PATH passes it through."
             raise ApiError(404, message, code="not_found")
         return self._relayed[path]
+
+
+def _warn_of_relays(paths: Sequence[str]) -> None:
+    for path in paths:
+        if path in GUARDED or path in COUNTED:
+            log.warning(
+                "relay_ignored", path=path, message="turngate serves this path, and it stays guarded."
+            )
+        elif _RUNS_THE_MODEL.search(path):
+            log.warning(
+                "relay_unguarded", path=path, message="If this path runs the model, no policy applies."
+            )

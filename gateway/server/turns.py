@@ -113,8 +113,7 @@ class TurnHandler:
         error = as_api_error(cause)
         if self._driver:
             error = self._driver.turn.for_client(error)
-        if error.code == "backend_unreachable":
-            self._services.catalog.forget()
+        self._services.catalog.note_failure(error)
         status = 200
         try:
             if self._driver and error.status != 499:

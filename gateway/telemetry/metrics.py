@@ -59,6 +59,9 @@ class Metrics:
             "tokens", "Tokens by kind; cached and reasoning are parts of the others.", "model", "kind"
         )
         self.calls = counter("tool_calls", "Calls that the model began, by outcome.", "model", "outcome")
+        self.unparsed = counter(
+            "unparsed_turns", "Turns with tools in which neither side parsed calls.", "model"
+        )
         self.rescues = counter(
             "rescues", "Slips, loops and long thoughts that were dealt with.", "model", "kind"
         )
@@ -110,6 +113,7 @@ class Metrics:
                 self.requests.labels(model, api, outcome)
         for outcome in CALL_OUTCOMES:
             self.calls.labels(model, outcome)
+        self.unparsed.labels(model)
 
     def exposition(self) -> bytes:
         while self._tally:

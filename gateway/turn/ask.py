@@ -99,6 +99,8 @@ class BackendHints(NamedTuple):
     parserless: bool = False  # it has refused tools for lack of a parser
     splits_reasoning: bool = False
     refuses_budget: bool = False  # in its own field
+    overflows: bool = False  # it would cut this prompt
+    usable_context: int | None = None  # in token mode, if that is less than it lists
 
 
 def first_asks(conversation: Conversation, count: int, *, one_at_a_time: bool) -> list[Ask]:

@@ -10,11 +10,13 @@ from gateway.choice.attempt import Attempt
 from gateway.choice.ending import Again
 from gateway.choice.watcher import Stop
 from gateway.errors import ApiError
-from gateway.events import Extra, Released
+from gateway.events import Extra, Finish, Released
 from gateway.fastpaths import FAST
 from gateway.guard.reply_rules import NORMAL_ENDS
 from gateway.turn.ask import Ask, TurnSetup
 from gateway.turn.result import ExchangeResult
+from gateway.turn.stray_markup import StrayMarkup
+from gateway.turn.unknown_fields import UnknownFields
 from gateway.turn.writer import ReplyWriter
 from gateway.usage import Usage
 
@@ -57,6 +59,13 @@ class Exchange:
         self._first_output_at: float | None = None
         self._split_reasoning = False
         self._parsed_calls = False
+        self._has_withheld = False  # something of a choice that has finished
+        self._unknown: UnknownFields | None = None
+        if any(policy.enforcing and policy.rules for policy in setup.policies):
+            self._unknown = UnknownFields(setup.max_held)
+        self._markup: StrayMarkup | None = None
+        if ask.conversation.tools and not setup.profile.syntax.tools and setup.request.tool_choice != "none":
+            self._markup = StrayMarkup()
 
     def feed(self, data: bytes) -> bytes | Ended:
         """Take bytes of the backend's stream, and return bytes for the client."""
@@ -89,8 +98,14 @@ class Exchange:
             usage = Usage({"prompt_tokens": 0, "completion_tokens": tokens, "total_tokens": tokens})
         if usage and self._ask.reason == "first" and not self._ask.opens_turn:
             usage = usage.without_prompt()
+        left_markup = self._markup is not None and self._markup.is_seen
         return ExchangeResult(
-            usage, self._had_output, self._first_output_at, self._split_reasoning, self._parsed_calls
+            usage,
+            self._had_output,
+            self._first_output_at,
+            self._split_reasoning,
+            self._parsed_calls,
+            left_markup,
         )
 
     def _take_one_token(self, data: bytes) -> bytes | Ended | None:
@@ -101,6 +116,8 @@ class Exchange:
         attempt = self._running.get(envelope.index)
         if not (attempt and (text := envelope.only_text(data))):
             return None
+        if self._markup and not envelope.is_reasoning:
+            self._markup.read(text)
         events = attempt.feed_reasoning(text) if envelope.is_reasoning else attempt.feed(text)
         if attempt.stop:
             self._stop(envelope.index, attempt.stop, events)
@@ -117,7 +134,7 @@ class Exchange:
         if attempt is None:
             return
         events = self._feed_output(piece, attempt)
-        extras = _extras(piece, attempt)
+        extras = self._extras(piece, attempt)
         if attempt.stop:
             self._stop(position, attempt.stop, events)
         elif piece.finish:
@@ -133,6 +150,8 @@ class Exchange:
             events += attempt.feed_reasoning(piece.reasoning)
         if piece.text:
             events += attempt.feed(piece.text)
+            if self._markup:
+                self._markup.read(piece.text)
         if piece.calls:
             self._parsed_calls = True
             events += attempt.feed_calls(piece.calls)
@@ -162,20 +181,25 @@ class Exchange:
             if reason in NORMAL_ENDS and attempt.has_backend_calls and self._hit_limit(position):
                 reason = "length"
             if self._reader.trailer and len(self._running) == 1:
-                extras += _extras(self._reader.trailing(position), attempt)
+                extras += self._extras(self._reader.trailing(position), attempt)
             self._write(position, self._finish(position, reason, extras))
 
     def _hit_limit(self, position: int) -> bool:
         """Tell from the counts whether a choice was cut, which a backend that parses calls may not say."""
         usage = self._reader.usage or Usage({})
         generated = self._reader.token_counts.get(position) or usage.completion // len(self._ask.choices)
-        context = self._setup.profile.context_length
+        profile = self._setup.profile
+        context = None if profile.dialect.outgrows_context else profile.context_length
         limit = self._ask.amend(self._setup.request).output_limit
         fills_context = context is not None and usage.prompt + generated >= context
         return fills_context or (limit is not None and 0 < limit <= generated)
 
     def _finish(self, position: int, reason: str, extras: list[Extra]) -> list[Released]:
-        ending = self._running.pop(position).finish(reason)
+        attempt = self._running.pop(position)
+        if self._unknown:
+            self._hand_to_guard(self._unknown, position, attempt)
+        ending = attempt.finish(reason)
+        self._has_withheld |= isinstance(ending, Again) or _was_changed(ending.events)
         if isinstance(ending, Again):
             self.follow_ups.append(self._ask.follow_up(self._ask.choices[position], ending.sequel))
             # Of the fields that came with its end, only log-probs describe what the client keeps.
@@ -186,8 +210,34 @@ class Exchange:
             return [*scores, *ending.events] if is_kept else ending.events
         return [*extras, *ending.events]
 
+    def _extras(self, piece: Piece, attempt: Attempt) -> list[Extra]:
+        """Give those of a piece's other fields that may go out now."""
+        extras = [*piece.extras]
+        if extras and self._unknown:
+            extras = self._unknown.hold(piece.index, extras)
+        for extra in piece.sampled:
+            extras += attempt.feed_sampled(extra)
+        return extras
+
+    def _hand_to_guard(self, unknown: UnknownFields, position: int, attempt: Attempt) -> None:
+        """The reply's own fields go with the last choice, if the others were left as the model wrote them."""
+        extras = unknown.take(position)
+        if not (self._running or self._has_withheld):
+            extras += unknown.of_reply()
+        for extra in extras:
+            attempt.feed_sampled(extra)
+
+    def _open(self) -> None:
+        """Begin the client's reply. A client that used an alias is answered under it."""
+        head = self._reader.head
+        asked = self._setup.request.model
+        if asked and asked != self._setup.profile.backend_name(asked):
+            head = head | {"model": asked}
+        self._writer.open(head)
+
     def _write(self, position: int, events: list[Released]) -> None:
-        self._writer.open(self._reader.head)
+        if self._writer.head is None:
+            self._open()
         self._unsent.append(self._writer.write(self._ask.choices.start + position, events))
 
     def _flush(self) -> bytes:
@@ -200,9 +250,5 @@ class Exchange:
         return Ended(self._flush()) if self._stopped and not self._running else self._flush()
 
 
-def _extras(piece: Piece, attempt: Attempt) -> list[Extra]:
-    """Give those of a piece's other fields that may go out now."""
-    extras = [*piece.extras]
-    for extra in piece.sampled:
-        extras += attempt.feed_sampled(extra)
-    return extras
+def _was_changed(events: list[Released]) -> bool:
+    return any(isinstance(event, Finish) and event.changes for event in events)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gateway import jsontext
-from gateway.backends.replies.chat import ChatReader
 from gateway.backends.replies.reader import ReplyReader, present
 from gateway.backends.replies.tokens import RequestedDetails
 from gateway.errors import ApiError, bad_request
@@ -60,19 +59,20 @@ class BackendRequest(NamedTuple):
 
 def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequest:
     """Build a request for the backend's chat route, which renders the prompt itself."""
+    if hints.overflows:
+        problem = "The prompt is over the model's maximum context length, and the model server would cut it."
+        raise bad_request("messages", problem, "context_length_exceeded")
     profile = setup.profile
     budget_fields = () if hints.refuses_budget else profile.dialect.budget_fields
     request = _amended(setup, ask, backend_limits_thought=bool(budget_fields))
     dialect = profile.dialect
     syntax = profile.syntax
-    conversation = fit_to_template(ask.conversation, profile)
+    request, conversation = _within_abilities(request, fit_to_template(ask.conversation, profile), profile)
     body, repairs = _passed_through(request, ask, conversation.repairs)
     body |= dialect.chat_fields(conversation)
+    _address(body, ask, profile, as_ids=False)
     budget = _budget(body, setup, ask, budget_fields)
-    if conversation.options:
-        body["chat_template_kwargs"] = conversation.options
-    if request.reasoning_effort in profile.quirks.refused_efforts:
-        del body["reasoning_effort"]  # it would override the nearest one, which is among the options
+    _add_template_options(body, conversation, profile)
     if not conversation.tools:
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)
@@ -95,6 +95,9 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
     expected.reasoning_off |= hints.splits_reasoning
     backend_enforces = dialect.parses_forced_calls(parserless=hints.parserless, takes_over=bool(syntax.tools))
     constraint = _constrain(body, request, profile, expected, backend_enforces=backend_enforces)
+    if request.constrains_answer and not dialect.takes_response_format:
+        constraint = "unenforced"
+    dialect.adapt_chat(body, profile.served)
     dialect.finish_chat(body, syntax.end_of_turn)
 
     # Only the ids tell which of several choices was cut, and vLLM calls a cut call finished.
@@ -102,7 +105,7 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
     hides_ids = bool(counts_ids) and not hints.parserless and not request.return_token_ids
     if hides_ids:
         body["return_token_ids"] = True
-    reader = ChatReader(setup.max_held, joins_texts=_parses(profile), hides_ids=hides_ids)
+    reader = dialect.chat_reader(setup.max_held, joins_texts=_parses(profile), hides_ids=hides_ids)
     notes = PromptNotes(repairs, constraint)
     path = "/v1/chat/completions"
     return BackendRequest(
@@ -110,7 +113,7 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
     )
 
 
-def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode) -> BackendRequest:
+def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode, hints: BackendHints) -> BackendRequest:
     """Build a request whose prompt is token ids."""
     request = _amended(setup, ask, backend_limits_thought=False)
     profile = setup.profile
@@ -125,9 +128,10 @@ def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode) -> BackendRequest
     body = present({name: value for name, value in fields.items() if name not in _CHAT_ONLY})
     body["prompt"] = prompt.ids
     budget = _budget(body, setup, ask, ())
-    body["max_tokens"] = _output_limit(request, len(prompt.ids), profile.context_length)
-    if dialect.samples_one_choice and isinstance(body.get("seed"), int) and body["seed"] >= 0:
-        body["seed"] += ask.choices.start  # or every choice would be the same
+    body["max_tokens"] = _output_limit(
+        request, len(prompt.ids), hints.usable_context or profile.context_length
+    )
+    _address(body, ask, profile, as_ids=True)
     details = _requested_details(request, profile, prompt.ids)
     if details.top_logprobs is not None:
         body["logprobs"] = details.top_logprobs
@@ -176,6 +180,34 @@ def _amended(setup: TurnSetup, ask: Ask, *, backend_limits_thought: bool) -> Cha
     if request.stream or backend_limits_thought or setup.thinking_budget is None or setup.returns_ids:
         return request
     return request.model_copy(update={"stream": True})
+
+
+def _within_abilities(
+    request: ChatRequest, conversation: Conversation, profile: Profile
+) -> tuple[ChatRequest, Conversation]:
+    """Keep from the chat route what it would get wrong in silence."""
+    if request.tool_choice == "none":
+        if not profile.dialect.takes_tool_choice:
+            conversation = replace(conversation, tools=[])  # or the model would call them, and say nothing
+    elif conversation.tools and profile.may_stream_cut_calls:
+        request = request.model_copy(update={"stream": False})  # a whole reply says that it was cut
+    return request, conversation
+
+
+def _add_template_options(body: Json, conversation: Conversation, profile: Profile) -> None:
+    if conversation.options:
+        body["chat_template_kwargs"] = conversation.options
+    if body.get("reasoning_effort") in profile.quirks.refused_efforts:
+        del body["reasoning_effort"]  # it would override the nearest one, which is among the options
+
+
+def _address(body: Json, ask: Ask, profile: Profile, *, as_ids: bool) -> None:
+    """Name the model as the backend knows it. A choice that is asked for alone gets a seed of its own."""
+    if name := profile.backend_name(body.get("model")):
+        body["model"] = name
+    seed = body.get("seed")
+    if isinstance(seed, int) and seed >= 0 and profile.dialect.takes_one_choice(as_ids=as_ids):
+        body["seed"] += ask.choices.start
 
 
 def _budget(body: Json, setup: TurnSetup, ask: Ask, fields: tuple[str, ...]) -> int | None:

@@ -28,6 +28,7 @@ class ExchangeResult(NamedTuple):
     first_output_at: float | None  # by `time.perf_counter`; only for a stream
     split_reasoning: bool  # the backend did
     parsed_calls: bool
+    left_markup: bool  # of calls in the content, where turngate has no parser for it
 
 
 class ChoiceResult(NamedTuple):
@@ -70,8 +71,14 @@ class TurnResult(NamedTuple):
                 for call in attempt.calls:
                     if call.outcome:
                         outcomes[call.outcome] = outcomes.get(call.outcome, 0) + 1
+        if request.forces_call and not (outcomes.keys() - {"unwanted"}) and _stopped(choices):
+            prompt = prompt._replace(constraint="unenforced")  # whatever the backend was trusted to do
         tokens = usage.by_kind() if usage else {}
         first = min([at for each in exchanges if (at := each.first_output_at)], default=None)
         return cls(
             request, prompt, exchanges, head, choices, usage, tokens, outcomes, decisions, rescues, first
         )
+
+
+def _stopped(choices: Sequence[ChoiceResult]) -> bool:
+    return any(choice.attempts[-1].finish_reason == "stop" for choice in choices)

@@ -18,6 +18,7 @@ from gateway.errors import ApiError
 from gateway.guard.reply_rules import ReplyRules
 from gateway.guard.rules.judge import Judge
 from gateway.parsing.reading import Expectation
+from gateway.profile.conditions import under_each_name
 from gateway.prompt.clean import clean
 from gateway.toolset import Toolset
 from gateway.turn import media, output_limit
@@ -60,12 +61,15 @@ class Turn:
         # Images and audio cannot be sent as ids.
         self.token_mode = profile.token_mode if profile.token_mode and not conversation.has_media else None
         tools = Toolset(conversation.tools)
-        self._judge = Judge(setup.policies, conversation, tools, request.model or "", setup.client)
+        model = profile.backend_name(request.model) or ""
+        self._judge = Judge(
+            under_each_name(setup.policies, profile), conversation, tools, model, setup.client
+        )
         conversation, self._masked = hide_from_model(conversation, setup)  # rules read it as it was
         self.conversation = conversation
         self._rules = _reply_rules(setup, as_ids=bool(self.token_mode))
 
-        one_at_a_time = bool(self.token_mode and profile.dialect.samples_one_choice)
+        one_at_a_time = profile.dialect.takes_one_choice(as_ids=bool(self.token_mode))
         self._asks = deque(first_asks(conversation, request.n or 1, one_at_a_time=one_at_a_time))
         self._prompt = PromptNotes(conversation.repairs)
         self._choices: dict[int, Choice] = {}
@@ -82,7 +86,7 @@ class Turn:
     def prepare(self, ask: Ask, hints: BackendHints) -> BackendRequest:
         """Build the backend's request for one ask. In token mode that is slow, and may run in a thread."""
         if self.token_mode:
-            request = token_request(self.setup, ask, self.token_mode)
+            request = token_request(self.setup, ask, self.token_mode, hints)
         else:
             request = chat_request(self.setup, ask, hints)
         if ask.reason == "first":

@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from gateway.prompt.clean import Conversation
-from gateway.prompt.template import ChatTemplate, TemplateError
-from tests.support.backend import Output
+from tests.support.backend import Output, renders
 from tests.support.gateway import USER, Said, hermes, tool
 from tests.support.models import TEMPLATE, write_tokenizer
 
@@ -25,29 +23,6 @@ def captured(name, status=200):
         return web.Response(body=data, status=status, content_type=kind)
 
     return answer
-
-
-def renders(backend, **own_options):
-    """Give the backend vLLM's way of showing a prompt, with code points for tokens."""
-
-    async def tokenize(request):
-        body = await request.json()
-        messages = [m | {"reasoning_content": m.get("reasoning")} for m in body["messages"]]
-        conversation = Conversation(
-            messages, body.get("tools", []), own_options | body["chat_template_kwargs"]
-        )
-        try:
-            text = ChatTemplate(TEMPLATE).render(
-                conversation, add_generation_prompt=body["add_generation_prompt"]
-            )
-        except TemplateError as error:
-            return web.json_response({"error": {"message": str(error)}}, status=400)
-        return web.json_response({"tokens": list(map(ord, text))})
-
-    async def detokenize(request):
-        return web.json_response({"prompt": "".join(map(chr, (await request.json())["tokens"]))})
-
-    backend.routes |= {"/tokenize": tokenize, "/detokenize": detokenize}
 
 
 async def test_vllm_gets_none_only_after_it_has_refused_for_lack_of_a_parser(serve, backend):
@@ -72,7 +47,7 @@ async def test_the_log_says_once_how_to_take_over_from_a_backend_that_parses(ser
     [
         ("llamacpp", {"tool_choice": "none", "reasoning_format": "none"}, "reasoning_content"),
         ("sglang", {"tool_choice": "auto", "skip_special_tokens": False}, "reasoning_content"),
-        ("library", {"tool_choice": "required"}, "reasoning"),
+        ("acme", {"tool_choice": "required"}, "reasoning"),
     ],
 )
 async def test_each_server_is_asked_for_markup_in_its_own_way(serve, backend, owner, expected, history_field):
@@ -83,7 +58,7 @@ async def test_each_server_is_asked_for_markup_in_its_own_way(serve, backend, ow
     assert {
         name: body[name] for name in body.keys() - {"model", "messages", "tools", "response_format"}
     } == expected
-    assert ("response_format" in body) == (owner != "library")
+    assert ("response_format" in body) == (owner != "acme")
 
 
 async def test_parsers_are_found_through_vllms_rendering(serve, backend, logs):

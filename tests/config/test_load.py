@@ -15,8 +15,8 @@ def test_a_flag_beats_a_variable_which_beats_the_file(tmp_path, monkeypatch):
     assert (settings.keepalive, settings.idle_timeout, settings.drain_timeout) == (1, 2, 3)
 
 
-def test_ollama_is_a_generic_backend():
-    assert load_settings({"backend_kind": "ollama"}).backend_kind == "generic"
+def test_a_backend_kind_has_other_names():
+    assert load_settings({"backend_kind": "openai"}).backend_kind == "generic"
 
 
 def test_variables_that_kubernetes_sets_are_ignored(monkeypatch):

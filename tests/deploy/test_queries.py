@@ -116,7 +116,9 @@ async def stack(compose, tmp_path):
     vllm, turngate, scrapes = localized([services["vllm"], services["turngate"], read_yaml(config)], names)
     config.write_text(yaml.dump(scrapes))
     tokenizer = write_tokenizer(tmp_path / "tokenizer")
+    (tmp_path / "settings.yaml").write_text("models: {unparsed: {tool_call_parser: none}}")
     token_mode = (
+        f"--config={tmp_path}/settings.yaml",
         "--mode=tokens",
         f"--tokenizer={tokenizer}",
         "--tool-call-parser=hermes",
@@ -159,6 +161,7 @@ async def send_traffic(gateway, backend):
     backend.say('<tool_call>{"name": "get_tide", "arguments": [}</tool_call>')
     assert not (await gateway.both(tools=tools)).calls
     backend.say("High water is at noon.")
+    assert (await gateway.chat(model="unparsed", tools=tools)).status == 200
     echo = {"role": "assistant", "content": None, "prompt_token_ids": [1, 2], "generation_token_ids": [3]}
     assert (await gateway.both(messages=[*USER, echo, *USER])).finish == "stop"
     backend.say(Output(finish="abort"))
@@ -181,7 +184,12 @@ async def test_every_query_finds_something(stack):
     await eventually(lambda: prometheus.draws("turngate_backend_up == 1"), seconds=60)
     assert [name for name, query in alerts.items() if await prometheus.draws(query)] == []
 
-    of_traffic = ("TurngateErrors", "TurngateMalformedCallsRising", "TurngatePolicyEvaluationErrors")
+    of_traffic = (
+        "TurngateErrors",
+        "TurngateMalformedCallsRising",
+        "TurngatePolicyEvaluationErrors",
+        "TurngateNobodyParses",
+    )
     expected = [*panels, *selectors, *((alerts.pop(name),) for name in of_traffic)]
     assert await prometheus.left_empty(expected, lambda: send_traffic(gateway, backend)) == []
     assert not await prometheus.draws("sum(rate(turngate_request_total[$__rate_interval]))")

@@ -29,7 +29,7 @@ SPELLINGS = [
         "/v1/models%00",
         "/v1/models%0d%0aGET%20/x",
     ),
-    *("/v1/chat/completions/", "/v1/chat/completions/batch", "/v1//chat/completions", "/tokenize\xff"),
+    *("/v1/chat/completions//", "/v1/chat/completions/batch", "/v1//chat/completions", "/tokenize\xff"),
     *(
         "/health/../invocations",
         "/metrics/../invocations",
@@ -59,7 +59,8 @@ async def test_no_spelling_reaches_an_unlisted_route(serve, backend):
             async with wire(gateway, request_bytes(target, method=method)) as client:
                 assert (await client.head())[0] in (400, 404), (method, target)
     assert not marked(backend)
-    assert b"--relay" in (await exchange(gateway, request_bytes("/v1/completions")))[2]
+    assert b"--relay" in (await exchange(gateway, request_bytes("/version")))[2]
+    assert b"--relay" not in (await exchange(gateway, request_bytes("/v1/completions")))[2]
 
 
 async def test_the_backend_gets_the_listed_path_whatever_else_the_request_names(serve, backend):
@@ -90,8 +91,11 @@ async def test_a_request_inside_a_body_stays_a_body(serve, backend):
     assert [request.path for request in marked(backend)] == ["/v1/embeddings"] * 3
 
 
-async def test_relay_cannot_take_a_route_from_the_guard(serve, backend):
-    gateway = await serve(relay=CHAT)
+async def test_relay_cannot_take_a_route_from_the_guard(serve, backend, logs):
+    gateway = await serve(relay=[CHAT, CHAT + "/", "/v1/score", "/v1/completions"])
+    assert [line["path"] for line in logs("relay_ignored")] == [CHAT, CHAT + "/"]
+    assert [line["path"] for line in logs("relay_unguarded")] == ["/v1/completions"]
+    assert (await gateway.post({}, CHAT + "/")).status == 400
     for method in ("GET", "PUT"):
         status, headers, _ = await exchange(gateway, request_bytes(CHAT, method=method))
         assert (status, headers["allow"]) == (405, "POST")

@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from gateway.prompt.clean import Conversation
+from gateway.prompt.template import ChatTemplate, TemplateError
+from tests.support.models import TEMPLATE
+
 HEAD = {"id": "chatcmpl-1", "created": 1790000000, "model": "m"}
 DONE = b"data: [DONE]\n\n"
 
@@ -159,6 +163,41 @@ class Backend:
             await response.write(sse({**HEAD, "choices": [], "usage": self.usage}))
         await response.write(DONE)
         return response
+
+
+def answers(body, status=200):
+    """A route, or an entry of the script, that always gives this JSON."""
+
+    async def answer(*_):
+        return web.json_response(body, status=status)
+
+    return answer
+
+
+def renders(backend, **own_options):
+    """Give the backend vLLM's way of showing a prompt, with code points for tokens."""
+
+    async def tokenize(request):
+        body = await request.json()
+        messages = [
+            m | {"reasoning_content": m.get("reasoning") or m.get("reasoning_content")}
+            for m in body["messages"]
+        ]
+        conversation = Conversation(
+            messages, body.get("tools", []), own_options | body["chat_template_kwargs"]
+        )
+        try:
+            text = ChatTemplate(TEMPLATE).render(
+                conversation, add_generation_prompt=body["add_generation_prompt"]
+            )
+        except TemplateError as error:
+            return web.json_response({"error": {"message": str(error)}}, status=400)
+        return web.json_response({"tokens": list(map(ord, text))})
+
+    async def detokenize(request):
+        return web.json_response({"prompt": "".join(map(chr, (await request.json())["tokens"]))})
+
+    backend.routes |= {"/tokenize": tokenize, "/detokenize": detokenize}
 
 
 @asynccontextmanager

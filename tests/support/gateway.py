@@ -120,6 +120,10 @@ class Gateway:
         assert whole.said == streamed.said
         return whole.said
 
+    async def readiness(self):
+        async with self.http.get("/ready") as response:
+            return response.status
+
     async def metric(self, name, **labels):
         """The sum of the samples of `turngate_NAME` that have these labels."""
         async with self.http.get("/metrics") as response:

@@ -162,7 +162,7 @@ async def test_a_backends_own_copies_of_the_output_wait_for_policy(
 ):
     async def with_copies(request, body):
         response = await open_stream(request)
-        copies = {"prompt_logprobs": ["copy"], "meta_info": "copy", "own": 1}
+        copies = {"prompt_logprobs": ["copy"], "meta_info": "copy", "own": "copy", "stop_reason": 1}
         output = Output(f"</think>{body['user']}", fields=copies)
         await response.write(b"".join(output.chat_events(0) if mode == "chat" else output.text_events(0)))
         await response.write(sse({"choices": [], "__verbose": "copy", "timings": 2}) + DONE)
@@ -172,10 +172,10 @@ async def test_a_backends_own_copies_of_the_output_wait_for_policy(
     gateway = await serve(
         policy=write_policy(LIMIT), mode=mode, tokenizer=write_tokenizer(tmp_path / "model")
     )
-    for call, copies in (SMALL, 3), (LARGE, 0):
+    for call, copies in (SMALL, 4), (LARGE, 0):
         reply = await gateway.chat(tools=TOOLS, stream=True, user=call)
         assert reply.text.count("copy") == copies
-        assert (reply.events[-1]["choices"][0]["own"], reply.events[-1]["timings"]) == (1, 2)
+        assert (reply.events[-1]["choices"][0]["stop_reason"], reply.events[-1]["timings"]) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,18 @@
 from gateway.backends.dialects.generic import Dialect
 from gateway.backends.dialects.llama import LlamaServer
 from gateway.backends.dialects.megatron import Megatron
+from gateway.backends.dialects.ollama import Ollama
 from gateway.backends.dialects.sglang import SGLang
 from gateway.backends.dialects.vllm import VLLM
 
 __all__ = ["DIALECTS", "Dialect", "recognize"]
 
-DIALECTS = {dialect.kind: dialect for dialect in (Dialect(), VLLM(), LlamaServer(), SGLang(), Megatron())}
+DIALECTS = {
+    dialect.kind: dialect for dialect in (Dialect(), VLLM(), LlamaServer(), SGLang(), Megatron(), Ollama())
+}
 
 
-def recognize(owned_by: object) -> Dialect:
-    """Find the dialect by what `/v1/models` says of a model's owner."""
-    return next((found for found in DIALECTS.values() if found.owner == owned_by), DIALECTS["generic"])
+def recognize(owners: list[object]) -> Dialect:
+    """Find the dialect by what `/v1/models` says of its models' owners."""
+    known = (dialect for owner in owners for dialect in DIALECTS.values() if owner in dialect.owners)
+    return next(known, DIALECTS["generic"])

@@ -1,9 +1,11 @@
-"""Any OpenAI-compatible server, Ollama among them. The other dialects are differences from this one."""
+"""Any OpenAI-compatible server. The other dialects are differences from this one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from gateway.backends.names import spelled_among
+from gateway.backends.replies.chat import ChatReader
 from gateway.backends.replies.tokens import RequestedDetails, TokenReader
 from gateway.errors import ApiError, bad_request
 from gateway.jsontext import Json
@@ -32,24 +34,63 @@ class ServedModel:
     variables: dict[str, str] = field(default_factory=dict)  # `eos_token` and its like
     render: Render | None = None  # the backend's own rendering
     returns_markers: Callable[[Sequence[str]], bool] = lambda _: False  # on its chat route
+    lacks_parser: bool = False  # it says that it does not parse calls
+    may_think: bool = True
+    cuts_prompts: bool = False  # that are too long, and does not say so
 
 
 class Dialect:
     kind = "generic"
-    owner: str | None = "generic"
+    owners: tuple[str, ...] = ()  # what its `/v1/models` gives as `owned_by`
     lists_models = True
     health_path: str | None = None
+    status_path: str | None = None  # read at every probe
+    identity_fields: tuple[str, ...] = ()  # of that status: if one changes, so has the model or its template
+    loads_on_demand = False  # any of its listed models
+    takes_any_name = True  # for a model that is its only one; assumed, so that no name gets round a policy
+    takes_spellings = False  # of a name, such as `Granite` for `granite:latest`
+    checks_origin = False  # it refuses web pages that are not on its own list
+    chat_reader = ChatReader
     reasoning_field = "reasoning"
     history_reasoning_fields: tuple[str, ...] = ("reasoning", "reasoning_content")
     takes_tags = False
     takes_schemas = False
+    takes_tool_choice = True
+    takes_response_format = True
+    takes_ids = True  # as a prompt
+    chats_one_choice = False  # its chat route ignores `n`
+    hides_cuts_in_streams = False  # a stream that the context cut ends as if its last call were whole
+    outgrows_context = False  # it goes on generating when the context is full
     returns_markers = False  # its chat route can leave control tokens in the text
     continues_messages = False  # its chat route takes `continue_final_message`
     budget_fields: tuple[str, ...] = ()  # in which its chat route takes a budget for reasoning
     counts_by_ids = False  # its chat route returns each choice's ids on request
     reusable_after_stream = True
-    samples_one_choice = False  # in token mode; then each choice is a request of its own
+    samples_one_choice = False  # in token mode
     strips_special_tokens = False  # from the text of completions, whatever it is asked
+
+    def identity(self, listed: Mapping[str, Json], status: Json) -> object:
+        """Give a value that changes when the backend serves something else."""
+        fields = ("root", "parent", "max_model_len", "meta", "aliases")
+        models = [(name, *map(entry.get, fields)) for name, entry in listed.items()]
+        return models, [status.get(name) for name in self.identity_fields]
+
+    def loaded_contexts(self, status: Json) -> dict[str, int]:
+        """Give the context length of each model that is loaded, where only the status tells it."""
+        return {}
+
+    def model_named(self, name: str, listed: Mapping[str, Json]) -> str | None:
+        """Say which listed model answers a request with this name, if any does."""
+        if self.takes_any_name and len(listed) == 1:
+            return next(iter(listed))
+        for own, entry in listed.items():
+            if name not in listed and isinstance(entry.get("aliases"), list) and name in entry["aliases"]:
+                return own
+        return spelled_among(name, listed)
+
+    def other_names(self, name: str, listed: Mapping[str, Json]) -> list[str]:
+        """Give the other names under which the same model is listed."""
+        return []
 
     def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
         """Find out about the model whose entry in `/v1/models` is `listed`."""
@@ -62,6 +103,10 @@ class Dialect:
             returns_markers=lambda _: self.returns_markers,
         )
 
+    def takes_one_choice(self, *, as_ids: bool) -> bool:
+        """Say whether each choice must be a request of its own."""
+        return self.samples_one_choice if as_ids else self.chats_one_choice
+
     def chat_fields(self, conversation: Conversation) -> Json:
         fields: Json = {
             "messages": [self._renamed(m) if "reasoning" in m else m for m in conversation.messages]
@@ -73,6 +118,17 @@ class Dialect:
     def ask_for_markup(self, body: Json, *, tools: bool, reasoning: bool) -> None:
         """Make the chat route render the tools, and leave in the text what turngate is to parse."""
 
+    def adapt_chat(self, body: Json, served: ServedModel) -> None:
+        """Put the client's fields in the backend's own terms."""
+
+    def overflow_trial(self, chat: Json, context: int | None) -> tuple[str, Json] | None:
+        """Give a path and a body that are refused if this chat is too long, unless it surely fits."""
+        return None
+
+    def usable_context(self, error: ApiError, assumed: int) -> int | None:
+        """Give the room for prompt and output together, if a refusal shows it to be less than assumed."""
+        return None
+
     def finish_chat(self, body: Json, end_of_turn: Sequence[str]) -> None:
         """Last changes to a request for the chat route, once its constraint is in."""
 
@@ -82,7 +138,7 @@ class Dialect:
 
     def parses_forced_calls(self, *, parserless: bool, takes_over: bool) -> bool:
         """Whether the chat route is left to enforce `required` or a named tool by itself."""
-        return True
+        return self.takes_tool_choice
 
     def constrain(self, body: Json, constraint: Constraint) -> None:
         """Put the constraint in the request. It is one that `takes_tags` and `takes_schemas` allow."""

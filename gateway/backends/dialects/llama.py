@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gateway.backends.dialects.generic import COMPLETIONS, Dialect, Fetch, Route, ServedModel
 from gateway.backends.dialects.remote import remote_render
-from gateway.backends.faults import BackendError
+from gateway.backends.faults import unless_refused
 from gateway.backends.replies.tokens import NativeLlamaReader, RequestedDetails
 from gateway.errors import bad_request
 from gateway.jsontext import Json
@@ -17,8 +17,10 @@ _ALWAYS_ENDS_A_TURN = "<|endoftext|>"  # to llama.cpp, whatever the model's own 
 
 class LlamaServer(Dialect):
     kind = "llama-server"
-    owner = "llamacpp"
+    owners = ("llamacpp",)
     health_path = "/health"
+    status_path = "/props"
+    identity_fields = ("model_path", "chat_template", "default_generation_settings")
     reasoning_field = "reasoning_content"
     history_reasoning_fields = ("reasoning_content",)
     continues_messages = True
@@ -29,21 +31,17 @@ class LlamaServer(Dialect):
 
     def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
         name = listed.get("id")
-        try:
-            props = fetch("/props")
-        except BackendError:
-            props = {}
+        props: Json = {}
+        with unless_refused():
+            props = fetch("/props") or {}
 
         def returns_markers(markers: Sequence[str]) -> bool:
             """Its chat route deletes control tokens, which are those that `parse_special` switches."""
             body = {"model": name, "content": " ".join(markers)}
-            try:
-                as_tokens, as_text = (
-                    fetch("/tokenize", body | {"parse_special": on}) for on in (True, False)
-                )
-            except BackendError:
-                return False
-            return bool(as_tokens == as_text)
+            with unless_refused():
+                as_tokens = fetch("/tokenize", body | {"parse_special": True})
+                return bool(as_tokens == fetch("/tokenize", body | {"parse_special": False}))
+            return False
 
         # A request has one slot's share of the context.
         per_slot = (props.get("default_generation_settings") or {}).get("n_ctx")

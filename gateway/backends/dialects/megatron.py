@@ -9,10 +9,14 @@ from gateway.jsontext import Json
 
 
 class Megatron(Dialect):
-    kind = owner = "megatron"
+    kind = "megatron"
+    owners = ("megatron",)
     lists_models = False
     health_path = "/health"
     reasoning_field = "reasoning_content"
+    takes_tool_choice = False
+    takes_response_format = False
+    hides_cuts_in_streams = True
     samples_one_choice = True
     strips_special_tokens = True
 

@@ -1,9 +1,10 @@
 """Renders conversations through a backend, for a template that it will not hand out."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from gateway.backends.dialects.generic import Dialect
-from gateway.backends.faults import BackendError
+from gateway.backends.faults import BackendError, unless_refused
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
 from gateway.prompt.template import Render, TemplateError
@@ -12,24 +13,36 @@ from gateway.prompt.template import Render, TemplateError
 def remote_render(dialect: Dialect, model: str | None, prompt_of: Callable[[Json], object]) -> Render | None:
     """`prompt_of` asks the backend for a chat body's prompt. None if it cannot render even a greeting."""
 
-    def render(conversation: Conversation, *, add_generation_prompt: bool = True) -> str:
-        body = dialect.chat_fields(conversation) | {
+    def body_of(conversation: Conversation, add_generation_prompt: bool) -> Json:
+        return dialect.chat_fields(conversation) | {
             "model": model,
             "chat_template_kwargs": conversation.options,
             "add_generation_prompt": add_generation_prompt,
         }
-        try:
-            prompt = prompt_of(body)
-        except BackendError as error:
-            raise TemplateError(error.message) from None
-        except (LookupError, TypeError):
-            prompt = None
-        if not isinstance(prompt, str):
-            raise TemplateError("The backend's answer holds no prompt.")
-        return prompt
 
+    def render(conversation: Conversation, *, add_generation_prompt: bool = True) -> str:
+        return _prompt(prompt_of, body_of(conversation, add_generation_prompt), greeting)
+
+    greeting = body_of(Conversation([{"role": "user", "content": "Hello"}]), True)
+    with suppress(LookupError, TypeError), unless_refused():
+        return render if isinstance(prompt_of(greeting), str) else None
+    return None
+
+
+def _prompt(prompt_of: Callable[[Json], object], body: Json, greeting: Json | None) -> str:
+    """Raises TemplateError for what the template refuses, and BackendError if the backend has failed."""
     try:
-        render(Conversation([{"role": "user", "content": "Hello"}]))
-    except TemplateError:
-        return None
-    return render
+        prompt = prompt_of(body)
+    except BackendError as error:
+        if error.may_pass and error.own_status != 500:
+            raise
+        if error.may_pass and greeting:
+            # Some servers give a template's refusal as a 500. That one comes again, while a greeting works.
+            prompt_of(greeting)
+            return _prompt(prompt_of, body, None)
+        raise TemplateError(error.message) from None
+    except (LookupError, TypeError):
+        prompt = None
+    if not isinstance(prompt, str):
+        raise TemplateError("The backend's answer holds no prompt.")
+    return prompt

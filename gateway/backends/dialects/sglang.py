@@ -1,21 +1,71 @@
 """SGLang. It leaves the tools out of the prompt under `tool_choice: "none"`."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from gateway.backends.dialects.generic import COMPLETIONS, Dialect, Route
+from gateway.backends.dialects.generic import COMPLETIONS, Dialect, Fetch, Route, ServedModel
+from gateway.backends.dialects.remote import remote_render
+from gateway.backends.faults import unless_refused
+from gateway.backends.names import spelled_among
 from gateway.backends.replies.tokens import RequestedDetails
+from gateway.errors import ApiError
 from gateway.jsontext import Json
 from gateway.prompt.forcing.constraint import Constraint
 
+_TOO_MANY_TOKENS = re.compile(
+    r"maximum context length\D{1,6}(\d{1,9}) tokens.{0,60}a total of (\d{1,9}) tokens"
+)
+
 
 class SGLang(Dialect):
-    kind = owner = "sglang"
-    health_path = None  # its /health generates a token
+    kind = "sglang"
+    owners = ("sglang",)
+    health_path = "/ready"  # its /health generates a token
+    status_path = "/model_info"
+    identity_fields = ("tokenizer_path", "tool_call_parser", "reasoning_parser")
     reasoning_field = "reasoning_content"
     history_reasoning_fields = ("reasoning_content",)
     continues_messages = True
     takes_tags = takes_schemas = True
     returns_markers = True
+
+    def model_named(self, name: str, listed: Mapping[str, Json]) -> str | None:
+        """Any name is the base model's, unless it ends in a colon and an adapter's name."""
+        bases = [own for own, entry in listed.items() if not entry.get("parent")]
+        if len(bases) != 1:
+            return spelled_among(name, listed)
+        adapter = name.removeprefix(bases[0]).partition(":")[2].strip()
+        return adapter if adapter in listed else bases[0]
+
+    def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
+        served = super().describe(listed, fetch)
+        name = f"{listed['parent']}:{served.name}" if listed.get("parent") else served.name
+        info: Json = {}
+        with unless_refused():
+            info = fetch("/model_info") or {}
+
+        def prompt_of(body: Json) -> object:
+            tokens = fetch("/tokenize", body)["tokens"]
+            return fetch("/detokenize", {"tokens": tokens, "skip_special_tokens": False})["text"]
+
+        tokenizer = info.get("tokenizer_path") or info.get("model_path")  # its `root` is only the served name
+        return replace(
+            served,
+            name=name,
+            root=tokenizer if isinstance(tokenizer, str) else served.root,
+            render=remote_render(self, name, prompt_of),
+            lacks_parser="tool_call_parser" in info and not info["tool_call_parser"],
+        )
+
+    def usable_context(self, error: ApiError, assumed: int) -> int | None:
+        """It keeps tokens back for speculation, and has no more room than its cache."""
+        counts = _TOO_MANY_TOKENS.search(error.message)
+        if counts is None:
+            return None
+        limit = int(counts[1])
+        excess = int(counts[2]) - limit
+        return min(limit, assumed - excess) if excess > 0 else None
 
     def ask_for_markup(self, body: Json, *, tools: bool, reasoning: bool) -> None:
         body["skip_special_tokens"] = False

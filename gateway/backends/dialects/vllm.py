@@ -1,12 +1,11 @@
 """vLLM. With its own parsers it deletes markup under `tool_choice: "none"`; without, it allows no other."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gateway.backends.dialects.generic import COMPLETIONS, Dialect, Fetch, Route, ServedModel
 from gateway.backends.dialects.remote import remote_render
-from gateway.backends.faults import BackendError
+from gateway.backends.faults import unless_refused
 from gateway.backends.replies.tokens import RequestedDetails
 from gateway.errors import ApiError
 from gateway.jsontext import Json
@@ -16,14 +15,21 @@ KEEP_SPECIAL_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tok
 
 
 class VLLM(Dialect):
-    kind = owner = "vllm"
+    kind = "vllm"
+    owners = ("vllm", "vllm-frontend-rs")
     health_path = "/health"
+    takes_any_name = False
     history_reasoning_fields = ("reasoning",)
     returns_markers = True
     continues_messages = True
     budget_fields = ("thinking_token_budget",)  # refused without its --reasoning-parser
     counts_by_ids = True
     takes_tags = takes_schemas = True
+
+    def other_names(self, name: str, listed: Mapping[str, Json]) -> list[str]:
+        """Each `--served-model-name` is listed, with the same root. An adapter is a model of its own."""
+        roots = {own: entry.get("root") for own, entry in listed.items() if not entry.get("parent")}
+        return [own for own, root in roots.items() if root and root == roots.get(name) and own != name]
 
     def describe(self, listed: Json, fetch: Fetch) -> ServedModel:
         served = super().describe(listed, fetch)
@@ -34,7 +40,7 @@ class VLLM(Dialect):
 
         served = replace(served, render=remote_render(self, served.name, prompt_of))
         # Only with --enable-tokenizer-info-endpoint.
-        with suppress(BackendError):
+        with unless_refused():
             info = fetch("/tokenizer_info")
             if isinstance(info, dict) and isinstance(info.get("chat_template"), str):
                 variables = {

@@ -28,8 +28,8 @@ class ChatReader(ReplyReader):
             _calls(message, streamed),
             checked(choice.get("finish_reason") or None, TEXT_OR_NONE),
         )
-        if isinstance(choice.get("token_ids"), list):
-            self.token_counts[piece.index] = self.token_counts.get(piece.index, 0) + len(choice["token_ids"])
+        if isinstance(ids := choice.get("token_ids") or choice.get("generation_token_ids"), list):
+            self.token_counts[piece.index] = self.token_counts.get(piece.index, 0) + len(ids)
         if unknown:
             self._carry(piece, "reply", unknown, streamed)
         known = _CHOICE_FIELDS if choice.get("logprobs") else _UNSCORED_CHOICE_FIELDS
@@ -50,6 +50,8 @@ def _calls(message: Json, streamed: bool) -> list[Json] | None:
         checked(call.get("id"), TEXT_OR_NONE)
         checked(call.get("index"), int | None)
         checked((call.get("function") or {}).get("name"), TEXT_OR_NONE)
+        checked((call.get("custom") or {}).get("name"), TEXT_OR_NONE)
+        checked((call.get("custom") or {}).get("input"), TEXT_OR_NONE)
     if not streamed:
         calls = [call | {"index": position} for position, call in enumerate(calls)]
     return list(calls)

@@ -89,6 +89,7 @@ class Expression:
     """A compiled condition or placeholder. Raises ValueError for each mistake that shows at once."""
 
     def __init__(self, source: str, *, condition: bool = False) -> None:
+        self.source = source
         try:
             self._program = _ENVIRONMENT.compile(source)
         except RuntimeError as error:
