@@ -168,9 +168,9 @@ async def gateway_with_blocked_log(backend, options, folder):
         while os.write(log, b"\n" * 4096):
             pass
     os.set_blocking(log, True)
-    process = await asyncio.create_subprocess_exec(
-        *TURNGATE, "serve", "--config", folder / "config.yaml", stderr=log
-    )
+    command = (*TURNGATE, "serve", "--config", folder / "config.yaml")
+    # Linux shares the cores out by session, so the gateway has a share of its own, as in a container.
+    process = await asyncio.create_subprocess_exec(*command, stderr=log, start_new_session=True)
     url = f"http://127.0.0.1:{settings['port']}"
     try:
         async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http:

@@ -1,6 +1,5 @@
 """Lets the caller stop a prompt that is being rendered or tokenized. Nothing else can stop a thread."""
 
-import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
@@ -13,13 +12,14 @@ class DeadlinePassed(BaseException):
 
 
 class Deadline:
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._seconds = seconds
         self._started = 0.0
 
     def run(self, work: Callable[[], T]) -> T:
         """Call `work`, and start the clock. Raises DeadlinePassed."""
-        self._started = time.monotonic()
+        self._started = self._clock()
         outer = _CURRENT.set(self)
         try:
             return work()
@@ -31,7 +31,7 @@ class Deadline:
         self._seconds = -1
 
     def has_passed(self) -> bool:
-        return time.monotonic() - self._started > self._seconds
+        return self._clock() - self._started > self._seconds
 
 
 _CURRENT: ContextVar[Deadline | None] = ContextVar("deadline", default=None)

@@ -4,12 +4,14 @@ One timer looks over all connections, so that no request pays for a timer of its
 """
 
 import asyncio
+import os
 import socket
 import ssl
 import struct
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, cast
 
 from aiohttp import web
@@ -24,6 +26,9 @@ CLIENT_STALLED = "client_stalled"  # what a handler is cancelled with when its c
 # Longer than any load balancer's, so that it is never our side that closes a connection about to be reused.
 IDLE_CONNECTION_SECONDS = 620
 _BACKLOG = 4096
+# uvloop accepts one connection for each descriptor in a round of the loop. With only one, a busy loop would
+# leave a probe waiting for seconds behind a burst of clients.
+_ACCEPTS_A_ROUND = 16
 _READ_BUFFER_BYTES = 2**19  # an agent's request arrives without pausing the socket
 MAX_UNSENT_BYTES = 2**16  # for one client; beyond that, whatever feeds it must wait
 _MAX_UNSENT_IN_KERNEL = 2**17
@@ -116,25 +121,30 @@ class Listener:
     @asynccontextmanager
     async def listening(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> AsyncIterator[None]:
         """Accept connections. `watch` must run meanwhile."""
+        serve = partial(
+            asyncio.get_running_loop().create_server,
+            self.accept,
+            backlog=_BACKLOG,
+            ssl=tls,
+            ssl_handshake_timeout=self._client_timeout if tls else None,
+        )
         try:
-            bound = await asyncio.get_running_loop().create_server(
-                self.accept,
-                **_address(host, port),
-                backlog=_BACKLOG,
-                ssl=tls,
-                ssl_handshake_timeout=self._client_timeout if tls else None,
-            )
+            first = await serve(**_address(host, port))
         except OSError as error:
             raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
-        self.port = bound.sockets[0].getsockname()[1]
-        for each in bound.sockets:
+        self.port = first.sockets[0].getsockname()[1]
+        servers = [first]
+        for each in first.sockets:
             # The kernel would take megabytes, behind which a slow reader looks like one that has stopped.
             with suppress(OSError):
                 each.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _MAX_UNSENT_IN_KERNEL)
+            for _ in range(_ACCEPTS_A_ROUND - 1):
+                servers.append(await serve(sock=socket.socket(fileno=os.dup(each.fileno()))))
         try:
             yield
         finally:
-            bound.close()
+            for server in servers:
+                server.close()
             self._server.pre_shutdown()
             await self._server.shutdown(_LAST_WRITES_SECONDS)
             await asyncio.sleep(0)  # uvloop writes at the end of an iteration

@@ -6,6 +6,8 @@ passes it starts again in the next. Few threads run at once, which also bounds t
 
 import asyncio
 import os
+import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,17 +19,23 @@ from gateway.prompt.deadline import Deadline, DeadlinePassed
 T = TypeVar("T")
 
 _THREADS = 2 if (os.cpu_count() or 1) > 4 else 1  # the event loop needs a core too
-_LANES = ((0.1, _THREADS), (2, _THREADS), (30, 1))  # the seconds that each allows, and its threads
+# The seconds that each allows, by which clock, and its threads. The last counts only the time spent working,
+# so that a busy machine is never the reason to refuse a prompt.
+_LANES = ((0.1, time.monotonic, _THREADS), (2, time.monotonic, _THREADS), (30, time.thread_time, 1))
+_NICENESS = 10
 
 
 class Workers:
     def __init__(self) -> None:
-        self._lanes = [(seconds, ThreadPoolExecutor(threads)) for seconds, threads in _LANES]
+        self._lanes = [
+            (seconds, clock, ThreadPoolExecutor(threads, initializer=_give_way))
+            for seconds, clock, threads in _LANES
+        ]
 
     async def run(self, work: Callable[[], T], *, is_large: bool = False) -> T:
         """Run work that may be repeated, until it ends or is cancelled. Raises a 400 if it is too slow."""
-        for seconds, threads in self._lanes[1:] if is_large else self._lanes:
-            deadline = Deadline(seconds)
+        for seconds, clock, threads in self._lanes[1:] if is_large else self._lanes:
+            deadline = Deadline(seconds, clock)
             try:
                 with suppress(DeadlinePassed):
                     return await asyncio.get_running_loop().run_in_executor(threads, deadline.run, work)
@@ -37,5 +45,12 @@ class Workers:
         raise bad_request("messages", problem, "prompt_too_slow")
 
     def close(self) -> None:
-        for _, threads in self._lanes:
+        for _, _, threads in self._lanes:
             threads.shutdown(wait=False)
+
+
+def _give_way() -> None:
+    """Let the event loop go first where cores are short. Only Linux gives each thread a priority."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.nice(_NICENESS)

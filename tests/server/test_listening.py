@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
@@ -20,6 +21,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from gateway.config.load import load_settings
 from gateway.errors import SetupError
 from gateway.fastpaths import FAST
+from gateway.server.listener import Listener
 from tests.support.faults import CHAT, Flood, chat_body, request_bytes, streamed_and_whole, wire
 from tests.support.gateway import Gateway, eventually
 
@@ -153,3 +155,15 @@ async def test_a_fast_path_that_aiohttp_has_outgrown_is_turned_off(serve, logs, 
     with patch.multiple(FAST, **asdict(FAST)):
         assert (await (await serve()).both()).content == "Hello."
     assert [line["fast_path"] for line in logs("fast_path_off")] == ["small_replies"]
+
+
+async def test_a_burst_of_connections_is_accepted_in_few_rounds_of_the_loop(monkeypatch):
+    listener, accepted = Listener(None, 10), []
+    monkeypatch.setattr(listener, "accept", lambda: accepted.append(1) or Listener.accept(listener))
+    async with listener.listening("127.0.0.1", 0):
+        with ExitStack() as clients:
+            for _ in range(64):
+                clients.enter_context(socket.create_connection(("127.0.0.1", listener.port)))
+            for _ in range(16):
+                await asyncio.sleep(0)
+            assert len(accepted) == 64

@@ -22,13 +22,13 @@ def settings(tmp_path):
 
 
 async def test_a_render_has_a_deadline(serve, settings, monkeypatch):
-    monkeypatch.setattr("gateway.server.workers._LANES", ((0.01, 1), (0.2, 1)))
+    monkeypatch.setattr("gateway.server.workers._LANES", [(0.2, time.thread_time, 1)])
     reply = await (await serve(**settings)).chat(messages=LONG)
     assert (reply.status, reply.error["code"]) == (400, "prompt_too_slow")
 
 
 async def test_work_that_is_too_slow_for_one_lane_is_done_in_the_next(serve, settings, monkeypatch):
-    monkeypatch.setattr("gateway.server.workers._LANES", ((0, 1), (30, 1)))
+    monkeypatch.setattr("gateway.server.workers._LANES", [(limit, time.monotonic, 1) for limit in (0, 30)])
     assert (await (await serve(**settings)).both()).content == "Hello."
 
 
