@@ -130,9 +130,11 @@ class Driver:
         if not (turn.token_mode or self._claim.is_large):
             return turn.prepare(ask, hints)
         prepare = partial(turn.prepare, ask, hints)
+        if not turn.token_mode:
+            return await self._services.workers.run_linear(prepare)
         request = await self._services.workers.run(prepare, is_large=self._claim.is_large)
         returns_ids = turn.setup.request.wants_token_ids or turn.setup.profile.settings.return_token_ids
-        if turn.token_mode and returns_ids:
+        if returns_ids:
             self._claim.cover_reply(PER_PROMPT_ID_BYTE * len(request.body))
         return request
 

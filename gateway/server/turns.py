@@ -105,7 +105,7 @@ class TurnHandler:
 
     async def _off_loop_if_large(self, work: Callable[..., T], *arguments: Any) -> T:
         if CLAIM.get().is_large:
-            return await self._services.workers.run(partial(work, *arguments), is_large=True)
+            return await self._services.workers.run_linear(partial(work, *arguments))
         return work(*arguments)
 
     async def _fail(self, cause: Exception) -> web.StreamResponse:

@@ -31,6 +31,11 @@ class Workers:
             (seconds, clock, ThreadPoolExecutor(threads, initializer=_give_way))
             for seconds, clock, threads in _LANES
         ]
+        self._linear = ThreadPoolExecutor(1)
+
+    async def run_linear(self, work: Callable[[], T]) -> T:
+        """Run work that is long only because its request is large. It never waits behind a template."""
+        return await asyncio.get_running_loop().run_in_executor(self._linear, work)
 
     async def run(self, work: Callable[[], T], *, is_large: bool = False) -> T:
         """Run work that may be repeated, until it ends or is cancelled. Raises a 400 if it is too slow."""
@@ -45,6 +50,7 @@ class Workers:
         raise bad_request("messages", problem, "prompt_too_slow")
 
     def close(self) -> None:
+        self._linear.shutdown(wait=False)
         for _, _, threads in self._lanes:
             threads.shutdown(wait=False)
 
