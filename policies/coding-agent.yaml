@@ -144,7 +144,8 @@ rules:
     action: retry
     tell: true
     message: >-
-      A call to {{ quote(name) }} was not run. Name the files, and change only those in {{ vars.workspace }}, and none of git's own.
+      A call to {{ quote(name) }} was not run. Change at most 100 files at once, all in
+      {{ vars.workspace }}, and none of git's own.
 
   # A URL can carry data out. Only the plain ways are seen: another scheme, or a very long address.
   - name: unusual-url
@@ -162,6 +163,9 @@ examples:
       - {name: Bash, args: {command: "cd web && rm -rf ../build && npm test 2>&1 | tail"}}
       - {name: bash, args: {command: git push origin HEAD, workdir: web}}
       - {name: exec_command, args: {cmd: 'git commit -m "Stop calling rm -rf /"'}}
+      - {name: exec_command, args: {cmd: ls, workdir: null}}
+      - {name: write_stdin, args: {session_id: 1, chars: "\x03"}}
+      - {name: grep, args: {pattern: TODO, path: null, include: null}}
       - {name: Read, args: {file_path: .env.example}}
       - {name: write, args: {filePath: /tmp/notes.md, content: x}}
       - {name: Grep, args: {pattern: API_KEY, glob: "*.py"}}

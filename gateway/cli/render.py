@@ -10,6 +10,7 @@ from gateway.cli.offline import Offline
 from gateway.cli.options import with_settings
 from gateway.config import Settings
 from gateway.errors import SetupError
+from gateway.guard.rules.request_masks import mask_request
 from gateway.profile import Profile
 from gateway.prompt.clean import Conversation, clean
 from gateway.prompt.template import TemplateError
@@ -43,8 +44,8 @@ def command(settings: Settings, file: TextIO, ids: bool) -> None:
         raise SetupError("--ids needs --tokenizer." if ids else "Give --tokenizer or --chat-template.")
     offline = Offline(settings)
     can_encode = offline.files(own.tokenizer, own.chat_template).tokenizer is not None
-    profile, _ = offline.model(request.model, "tokens" if ids or can_encode else "chat")
-    conversation = clean(request, own.default_chat_template_kwargs)
+    profile, policies = offline.model(request.model, "tokens" if ids or can_encode else "chat")
+    conversation = mask_request(clean(request, own.default_chat_template_kwargs), policies).conversation
     encoded = _from_ids(request, conversation, profile, ids)
     text, repairs = encoded or _from_text(request, conversation, profile)
     # `color` keeps click from stripping escape codes, which are the prompt's own.

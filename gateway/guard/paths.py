@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from posixpath import join, normpath
 from typing import Any
 
 import re2
 
 MAX_PATH = 1024
+_MAX_PATCHED = 100
 _GLOB_SYNTAX = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "*": "[^/]*", "?": "[^/]"}
 _GLOB_TOKEN = re.compile(r"\*\*/|/\*\*\Z|.", re.DOTALL)
 _WILDCARD = re.compile(r"[*?\[\]]")
@@ -25,6 +27,11 @@ def resolve(path: str, directory: str = ".") -> str:
         home, _, rest = path.partition("/")
         return f"{home}/{normpath(rest.lstrip('/'))}".removesuffix("/.")
     return normpath(path).replace("//", "/")
+
+
+def resolve_optional(path: str | None, directory: str) -> str:
+    """The same for a tool's argument, where null stands for the directory itself."""
+    return resolve("." if path is None else path, directory)
 
 
 def inside(path: str, directory: str) -> bool:
@@ -59,6 +66,14 @@ def matches(path: str, globs: Sequence[str]) -> bool:
 def patch_paths(patch: str) -> list[str]:
     """The files that an `apply_patch` text adds, updates, deletes or moves to, as it spells them."""
     return [path.strip() for path in _PATCH_HEADER.findall(patch)]
+
+
+def few_patch_paths(patch: str) -> list[str]:
+    """The same, for a rule that will look at each. Raises ValueError if that would take too long."""
+    headers = list(islice(_PATCH_HEADER.finditer(patch), _MAX_PATCHED + 1))
+    if len(headers) > _MAX_PATCHED:
+        raise ValueError(f"a patch names at most {_MAX_PATCHED} files")
+    return [header[1].strip() for header in headers]
 
 
 @lru_cache(maxsize=64)

@@ -41,12 +41,13 @@ class Consent:
     def line(self, name: str, arguments: Json) -> str:
         """Write a call as a question lists it. Where a mask hides a part, a seal stands for the whole."""
         shown_name = name if _PLAIN_NAME.fullmatch(name) else json.dumps(name)
-        line = visible(f"{shown_name} {jsontext.dumps_arguments(arguments)}")
+        line = f"{shown_name} {jsontext.dumps_arguments(arguments)}"
         # A mask must also see each string without JSON's escapes.
-        shown = visible(self._mask(f"{shown_name} {jsontext.dumps_arguments(self._masked(arguments))}"))
+        shown = self._mask(f"{shown_name} {jsontext.dumps_arguments(self._masked(arguments))}")
         if shown == line:
-            return line
-        return f"{shown} (masked {hmac.digest(_SEAL_KEY, line.encode(), 'sha256').hex()[:16]})"
+            return visible(line)
+        seal = hmac.digest(_SEAL_KEY, line.encode(errors="surrogatepass"), "sha256").hex()[:16]
+        return f"{visible(shown)} (masked {seal})"
 
     def question(self, lines: Iterable[str], notes: Iterable[str]) -> str:
         calls = "\n".join(_INDENT + line for line in lines)

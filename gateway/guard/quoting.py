@@ -18,6 +18,8 @@ _BLANK = re.compile(
 
 def visible(text: str) -> str:
     """Write line breaks and invisible characters as JSON escapes."""
+    if text.isprintable() and not _BLANK.search(text):
+        return text
     hidden = [each for each in set(text) if not each.isprintable() or _BLANK.match(each)]
     return text.translate({ord(each): json.dumps(each)[1:-1] for each in hidden})
 

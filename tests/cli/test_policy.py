@@ -170,11 +170,12 @@ def test_the_airline_policies_on_recorded_conversations():
     assert not any(turn["failed"] for turns in scoped["rules"].values() for turn in turns)
 
 
-def test_the_manual(tmp_path, monkeypatch):
+@pytest.mark.parametrize("topic", ["policies", "provenance"])
+def test_the_manual(tmp_path, monkeypatch, topic):
     """A block that names a file is appended to it; a console block is run and its output compared."""
     monkeypatch.chdir(tmp_path)
     commands = 0
-    page = (ROOT / "docs/policies.md").read_text()
+    page = (ROOT / f"docs/{topic}.md").read_text()
     for kind, name, body in re.findall(r'```(\w+)(?: title="(.*?)")?\n(.*?)```', page, re.DOTALL):
         if name:
             with Path(name).open("a") as file:
@@ -207,3 +208,27 @@ async def test_examples_and_replay_give_what_the_server_sends(serve, backend, wr
     recorded.write_text(json.dumps([MESSAGES[0], pay("{}") | {"content": text}]))
     [turn] = json.loads(turngate("replay", policy, recorded, "--json").output)["rules"]["stop"]
     assert turn["content"] == reply.said.content
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/agentdojo/*.yaml")), ids=lambda path: path.stem)
+def test_an_example_policy_passes_examples_of_all_its_rules(path):
+    result = turngate("test", path)
+    assert (result.exit_code, "no example" in result.output) == (0, False), result.output
+
+
+def test_examples_and_replay_take_vars_and_clients_and_show_what_else_rules_do(write_policy):
+    rules = [
+        {"name": "stop", "when": "client == vars.who", "action": "fail", "message": "No."},
+        {"name": "hide", "action": "mask", "pattern": "pin", "in": ["user"]},
+    ]
+    expect = {"rules": ["stop", "hide"], "error": "No.", "seen": ["My [masked]"], "delivered": []}
+    example = {"name": "e", "client": "bot", "user": "My pin", "calls": [{"name": "pay"}], "expect": expect}
+    policy = write_policy(*rules, vars={"who": "nobody"}, examples=[example])
+    assert turngate("test", policy).exit_code == 1
+    assert turngate("test", policy, "--policy-var", "who=bot").exit_code == 0
+
+    recorded = Path(policy).with_name("recorded.json")
+    recorded.write_text(json.dumps([{"role": "user", "content": "My pin"}, pay("{}")]))
+    output = turngate("replay", policy, recorded, "--json", "--client=bot", "--policy-var=who=bot").output
+    report = json.loads(output)["rules"]
+    assert (report["stop"][0]["error"], len(report["hide"])) == ("No.", 1)

@@ -6,7 +6,7 @@ from gateway.api.messages.errors import error_body
 from gateway.api.messages.request import MessageForm
 from gateway.api.messages.whole import SIGNATURE, MessageWhole, token_counts
 from gateway.api.wire import named_event
-from gateway.errors import ApiError
+from gateway.errors import POLICY_DENIED, ApiError
 from gateway.events import Call, Content, Reasoning, Released
 from gateway.fastpaths import FAST
 from gateway.jsontext import Json
@@ -41,7 +41,11 @@ class MessageStream(MessageWhole):
 
     def fail(self, error: ApiError) -> bytes:
         """Send the error, and leave the open block as it is."""
-        return named_event("error", error_body(error))
+        before = b""
+        if error.code == POLICY_DENIED:
+            # Claude Code asks again unless the last block that closed was a thought.
+            before = self._encode(self._fold.feed([Reasoning(" ")])) + self.keepalive()
+        return before + named_event("error", error_body(error))
 
     def keepalive(self) -> bytes:
         """Send an empty delta. On `ping` alone, Claude Code gives up after ten minutes."""

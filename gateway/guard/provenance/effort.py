@@ -1,6 +1,6 @@
 """A limit on the work of tracing values, which runs on the event loop."""
 
-MAX_STEPS = 20_000  # for one reply; a step is about a microsecond
+MAX_STEPS = 30_000  # for one reply; a step is about a microsecond
 
 
 class Effort:

@@ -1,12 +1,15 @@
 """The texts that can vouch for a value. A substring search picks the few that have to be read closely."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 from gateway.guard.provenance.addresses import canonical
 from gateway.guard.provenance.effort import Effort
 from gateway.guard.provenance.fields import decode, scalars, under
+from gateway.prompt.history import PastCall
+
+Fields = Collection[str] | None
 
 _RUN = re.compile(rb"[a-z0-9]+")
 _FOLDED_AWAY = (b"http", b"https", b"www")
@@ -32,9 +35,16 @@ class Sought:
         runs = [
             run[:4] if _IBAN_START.match(run) else run for run in _RUN.findall(_bytes(text[:200]).lower())
         ]
-        # Every spelling holds this, in lower case, even with JSON's or YAML's escapes. It may be empty.
-        self.clue = max((run for run in runs if run not in _FOLDED_AWAY), key=len, default=b"")
-        self.anchor = self.clue or _bytes(text.split()[0]).lower()  # for a text without escapes
+        # Every spelling holds these, in lower case, even with JSON's or YAML's escapes. There may be none.
+        self._clues = sorted((run for run in runs if run not in _FOLDED_AWAY), key=len, reverse=True)[:4]
+        self.anchor = self._clues[0] if self._clues else _bytes(text.split()[0]).lower()
+
+    def candidates(self, texts: list[bytes]) -> Sequence[int]:
+        """Give the numbers of the texts, which are in lower case, that may hold the value."""
+        numbers: Sequence[int] = range(len(texts))
+        for clue in self._clues:
+            numbers = [number for number in numbers if texts[number].find(clue) >= 0]
+        return numbers
 
 
 class Prose:
@@ -48,13 +58,13 @@ class Prose:
         self._passages: dict[tuple[int, int], str] = {}
 
     def holds(self, sought: Sought) -> bool:
-        return any(
+        self._effort.spend(1 + len(self._lower) // 500)
+        return bool(sought.candidates([self._lower])) and any(
             self._has_words(passage, form) for passage in self._around(sought) for form in sought.forms
         )
 
     def _around(self, sought: Sought) -> Iterator[str]:
         """Give the passage around each hit, in canonical form."""
-        self._effort.spend(1 + len(self._lower) // 500)
         reach = 2 * sought.size + _MARGIN
         hit = self._lower.find(sought.anchor)
         while hit >= 0:
@@ -84,33 +94,48 @@ class Prose:
         return False
 
 
-class TrustedResult:
-    """The result of a tool that `trust` names. With no `fields`, all of its text is trusted."""
+class TrustedResults:
+    """The results of the tools that `trust` names, each with its trusted fields, or None for all its text."""
 
-    def __init__(self, arguments: str, text: str, fields: Collection[str] | None, effort: Effort) -> None:
-        effort.spend(1 + len(text) // 300)
-        self._arguments = arguments
-        self._text = text
-        self._lower = _bytes(text).lower()
+    def __init__(self, labelled: list[tuple[PastCall, Fields]], effort: Effort) -> None:
+        texts = [call.result or "" for call, _ in labelled]
+        self._size = len(texts) + sum(map(len, texts)) // 300
+        effort.spend(self._size)
+        self._labelled = labelled
+        self._lower = [text.encode("utf-8", "surrogatepass").lower() for text in texts]
+        self._effort = effort
+        self._opened: dict[int, _OpenedResult] = {}
+
+    def holds(self, sought: Sought) -> bool:
+        self._effort.spend(self._size)
+        for number in reversed(sought.candidates(self._lower)):  # a value is most often from a recent one
+            if number not in self._opened:
+                self._opened[number] = _OpenedResult(*self._labelled[number], self._effort)
+            if self._opened[number].holds(sought):
+                return True
+        return False
+
+
+class _OpenedResult:
+    def __init__(self, call: PastCall, fields: Fields, effort: Effort) -> None:
+        self._arguments = call.arguments
+        self._text = call.result or ""
         self._fields = fields
         self._effort = effort
 
     def holds(self, sought: Sought) -> bool:
-        self._effort.spend(1 + len(self._lower) // 500)
-        if sought.clue not in self._lower:
-            return False
         is_there = self._prose.holds(sought) if self._fields is None else self._has_field(sought)
         # A tool that repeats its arguments would make any value trusted.
         return is_there and not self._asked_with.holds(sought)
 
     def _has_field(self, sought: Sought) -> bool:
-        self._effort.spend(len(self._values) // 10)
-        likely = [value for lower, value in self._values if sought.clue in lower]
-        return any(canonical(value, self._effort) in sought.forms for value in likely)
+        self._effort.spend(len(self._values) // 2 + len(self._text) // 300)
+        likely = sought.candidates([_bytes(value).lower() for value in self._values])
+        return any(canonical(self._values[number], self._effort) in sought.forms for number in likely)
 
     @cached_property
-    def _values(self) -> list[tuple[bytes, str]]:
-        return [(_bytes(each).lower(), each) for each in under(self._fields or (), self._text, self._effort)]
+    def _values(self) -> list[str]:
+        return under(self._fields or (), self._text, self._effort)
 
     @cached_property
     def _prose(self) -> Prose:

@@ -8,7 +8,7 @@ from typing import Any
 from gateway.guard.provenance.addresses import find_addresses
 from gateway.guard.provenance.effort import Effort
 from gateway.guard.provenance.fields import scalars
-from gateway.guard.provenance.sources import Prose, Sought, TrustedResult, prose_of
+from gateway.guard.provenance.sources import Fields, Prose, Sought, TrustedResults, prose_of
 from gateway.guard.question import listed_arguments
 from gateway.prompt.clean import SYSTEM_ROLES, Conversation
 from gateway.prompt.history import past_calls, text_of
@@ -65,17 +65,17 @@ class Tracer:
         return found
 
     @cached_property
-    def _trusted(self) -> list[Prose | TrustedResult]:
+    def _trusted(self) -> list[Prose | TrustedResults]:
         system = [message for message in self._conversation.messages if message["role"] in SYSTEM_ROLES]
-        sources: list[Prose | TrustedResult] = [Prose(text_of(each), self._effort) for each in system]
         calls = past_calls(self._conversation) if self._trust else []
         labels = {name: self._labels(name) for name in {call.name for call in calls}}
-        for call in reversed(calls):  # a value is most often from a recent result
-            for fields in labels[call.name] if call.result else ():
-                sources.append(TrustedResult(call.arguments, call.result or "", fields, self._effort))
-        return sources
+        labelled = [(call, fields) for call in calls for fields in labels[call.name]]
+        return [
+            *(Prose(text_of(each), self._effort) for each in system),
+            TrustedResults(labelled, self._effort),
+        ]
 
-    def _labels(self, tool: str) -> list[Sequence[str] | None]:
+    def _labels(self, tool: str) -> list[Fields]:
         """List what is trusted of a tool's results: fields, or None for all the text."""
         labels = [label for glob, label in self._trust.items() if fnmatchcase(tool, glob)]
         return [None if label == "text" else label for label in labels]

@@ -73,16 +73,18 @@ def _overloads(name: str, function: Function) -> list[cel.Overload]:
 
 
 _ENVIRONMENT = _new_environment(FUNCTIONS)
-_TAKE_ANY = [name for name, function in FUNCTIONS.items() if function.signatures == ("any",)]
+_TAKE_ANY = [name for name, function in FUNCTIONS.items() if "any" in function.signatures[0]]
 
 
 @cache
 def _without_optionals() -> cel.Env:
     """Declare the same functions for every type but the optional, which would crash cel-expr-python 0.1.4."""
     plain = ("bool", "int", "uint", "double", "string", "list", "map")
-    return _new_environment(
-        FUNCTIONS | {name: FUNCTIONS[name]._replace(signatures=plain) for name in _TAKE_ANY}
-    )
+    functions = FUNCTIONS.copy()
+    for name in _TAKE_ANY:
+        signatures = [each.replace("any", kind) for each in FUNCTIONS[name].signatures for kind in plain]
+        functions[name] = FUNCTIONS[name]._replace(signatures=tuple(signatures))
+    return _new_environment(functions)
 
 
 class Expression:

@@ -6,7 +6,7 @@ A function that raises fails its condition.
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -45,9 +45,11 @@ class Surroundings:
 
         return Tracer(self._conversation, self._trust)
 
-    def shell(self, command: str | list[str], directory: str = ".") -> Json:
+    def shell(self, command: str | list[str] | None, directory: str = ".") -> Json:
         """Read a command once, however many rules ask about it."""
-        key = (command if isinstance(command, str) else tuple(command), directory)
+        if not isinstance(command, str | list | None):
+            raise ValueError("a command is a text or a list of words")
+        key = (command if isinstance(command, str) else tuple(command or ()), directory)
         if key not in self._commands:
             self._commands[key] = self._read_command(*key)
         return self._commands[key]
@@ -76,8 +78,8 @@ class Function(NamedTuple):
 
 
 def _from(module: str, name: str, result: str, signature: str) -> Function:
-    load = partial(import_module, f"gateway.guard.{module}")
-    return Function(result, (signature,), lambda *arguments: getattr(load(), name)(*arguments), load)
+    load = cache(lambda: getattr(import_module(f"gateway.guard.{module}"), name))
+    return Function(result, (signature,), lambda *arguments: load()(*arguments), load)
 
 
 def _prepare_shell() -> None:
@@ -96,14 +98,14 @@ FUNCTIONS = {
     ),
     "shell": Function(
         "map",
-        ("string", "list", "string string", "list string"),
+        ("any", "any string"),
         lambda *arguments: SURROUNDINGS.get().shell(*arguments),
         _prepare_shell,
     ),
-    "path.resolve": _from("paths", "resolve", "string", "string string"),
+    "path.resolve": _from("paths", "resolve_optional", "string", "any string"),
     "path.inside": _from("paths", "inside", "bool", "string string"),
     "path.matches": _from("paths", "matches", "bool", "string list"),
-    "path.patched": _from("paths", "patch_paths", "strings", "string"),
+    "path.patched": _from("paths", "few_patch_paths", "strings", "string"),
     "url.parse": _from("urls", "parse_url", "map", "string"),
     "url.loopback": _from("urls", "is_loopback", "bool", "string"),
     "url.inDomain": _from("urls", "in_domain", "bool", "string string"),

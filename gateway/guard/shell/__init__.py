@@ -9,6 +9,8 @@ from gateway.guard.shell.programs import Programs, shipped_programs
 from gateway.guard.shell.statements import read_script
 from gateway.jsontext import Json
 
+_KEYS = ("\x03", "\x04")  # Ctrl-C and Ctrl-D, which an agent types into a running command
+
 
 def shell(command: str | Sequence[str], directory: str = ".", programs: Programs | None = None) -> Json:
     """Describe a bash command line, or a list of words, that starts in `directory`.
@@ -20,6 +22,8 @@ def shell(command: str | Sequence[str], directory: str = ".", programs: Programs
         if not isinstance(command, str):
             findings.spend(len(command), "".join(command))
             command = join(command)
+        if command in _KEYS:
+            command = ""
         read_script(command, Scope(resolve(directory)), "", findings)
     except UnreadableError as error:
         findings.add("unknown", str(error))

@@ -129,7 +129,7 @@ def test_where_an_address_stands_in_a_long_text_does_not_matter(before, after, f
 
 
 def test_too_much_work_fails_the_condition():
-    assert origin("eve@x.org", *past("list_a", {}, "- eve\n- org\n" * 50_000)) == "(unknown)"
+    assert origin("eve@x.org", *past("list_a", {}, "- eve\n- x.org\n" * 50_000)) == "(unknown)"
 
 
 @pytest.mark.parametrize(
