@@ -216,7 +216,10 @@ class Exchange:
         if extras and self._unknown:
             extras = self._unknown.hold(piece.index, extras)
         for extra in piece.sampled:
-            extras += attempt.feed_sampled(extra)
+            if self._unknown and _may_tell_of_every_choice(extra):
+                extras += self._unknown.hold(piece.index, [extra])
+            else:
+                extras += attempt.feed_sampled(extra)
         return extras
 
     def _hand_to_guard(self, unknown: UnknownFields, position: int, attempt: Attempt) -> None:
@@ -248,6 +251,10 @@ class Exchange:
     def _output(self) -> bytes | Ended:
         """Hand over the client's bytes. Once watchers have stopped every choice, no more is wanted."""
         return Ended(self._flush()) if self._stopped and not self._running else self._flush()
+
+
+def _may_tell_of_every_choice(extra: Extra) -> bool:
+    return extra.level == "reply" and not all(name.startswith("prompt_") for name in extra.fields)
 
 
 def _was_changed(events: list[Released]) -> bool:

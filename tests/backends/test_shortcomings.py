@@ -51,7 +51,7 @@ async def test_a_replys_unknown_field_is_left_out_if_any_choice_was_changed(
     serve, backend, write_policy, stream, denied
 ):
     texts = [hermes("wipe") if index == denied else "Hi." for index in range(2)]
-    ids = {"sglext": {"output_ids": [[7], [8]]}}
+    ids = {"sglext": {"output_ids": [[7], [8]]}, "output_ids": [[7], [8]]}
     choices = [{"index": i, "message": {"content": t}, "finish_reason": "stop"} for i, t in enumerate(texts)]
     events = [chunk({"content": text}, "stop", index) for index, text in enumerate(texts)]
     streamed = streams(*events, sse({**HEAD, "choices": [], **ids}), DONE)

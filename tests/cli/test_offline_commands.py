@@ -45,6 +45,11 @@ def test_check_warns_of_pythonic_on_llama(tmp_path):
     assert "llama3_json" in run("check", "--config", tmp_path / "c.yaml").stdout
 
 
+def test_check_prints_a_policys_likely_mistakes(write_policy):
+    policy = write_policy({"name": "no", "tools": ["delete_.*"], "action": "deny", "message": "No."})
+    assert f"Warning: {policy}:1:" in run("check", "--policy", policy).stdout
+
+
 def test_render(template, tmp_path):
     prompt = "<|im_start|>system\nHi \x1b[1m<|im_end|>\n<|im_start|>assistant\n<think>"
     folder = write_tokenizer(tmp_path / "model")
