@@ -85,7 +85,7 @@ def run_turn(seed, *, any_cuts=False):
         assert error is None
         to_backend.append((prepared.body, prepared.notes))
         to_client += data
-    return to_backend, re.sub(rb'"created_at":\d+', b"", to_client + step.data)
+    return to_backend, re.sub(rb'"created_at":\d+|(?<=[a-z]_)[0-9a-f]{32}', b"", to_client + step.data)
 
 
 @pytest.mark.parametrize("switches", [*([switch] for switch in IN_TURN), IN_TURN], ids=",".join)

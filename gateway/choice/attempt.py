@@ -9,7 +9,8 @@ from gateway.choice.ending import Again, Sequel
 from gateway.choice.named_tool import OnlyNamedTool
 from gateway.choice.second_try import SecondTry, answers, find_slip
 from gateway.choice.watcher import Stop, Watcher
-from gateway.events import Content, Parsed, Reasoning, Released, Rescue
+from gateway.events import CallBroken, CallEnd, Content, Parsed, Reasoning, Released, Rescue
+from gateway.generation import Generation
 from gateway.guard.calls import WrittenCall
 from gateway.guard.guard import Finished, Guard
 from gateway.guard.reply_rules import NORMAL_ENDS, ReplyRules
@@ -24,6 +25,7 @@ class AttemptResult(NamedTuple):
     calls: Sequence[WrittenCall]
     decisions: Sequence[Decision]
     rescues: Sequence[Rescue]
+    generations: Sequence[Generation]  # only in a rollout; several after an abort
     finish_reason: str | None  # the client's; None if another attempt followed, or the turn failed
 
 
@@ -38,6 +40,7 @@ class Attempt:
         guard: Guard,
     ) -> None:
         self.stop: Stop | None = None  # once a watcher wants no more output
+        self.generations: list[Generation] = []
         self.feed_sampled = guard.screen_sampled
         self._syntax = syntax
         self._expected = expected
@@ -52,6 +55,8 @@ class Attempt:
         self._only_named = OnlyNamedTool(expected.named_tool) if rules.names_tool else None
         self._second_try = SecondTry(sequel.slip) if sequel.slip else None
         self._has_reasoned = bool(sequel.slip or sequel.stop)  # in an earlier attempt, which the client saw
+        self._begun_call = ""
+        self._early: list[Parsed] = []  # the events of that call's start
         self._finish_reason: str | None = None
 
     @property
@@ -68,6 +73,12 @@ class Attempt:
             self._parser = OutputParser(self._syntax, self._expected)
         events: list[Parsed] = self._parser.feed(text) if self._parser else [Content(text)]
         return self._guard.screen(self._pass_stages(events), len(text))
+
+    def resume_call(self, markup: str) -> None:
+        """Take the start of a call from the end of the prompt, before any output. The client has its text."""
+        self._parser = OutputParser(self._syntax, self._expected)
+        self._begun_call = markup
+        self._early = self._parser.feed(markup)
 
     def feed_reasoning(self, text: str) -> list[Released]:
         """Take reasoning that the backend has split off. The rest of the output then starts outside it."""
@@ -108,10 +119,14 @@ class Attempt:
 
     def result(self) -> AttemptResult:
         guard = self._guard
-        return AttemptResult(guard.calls.calls, guard.decisions, guard.rescues, self._finish_reason)
+        return AttemptResult(
+            guard.calls.calls, guard.decisions, guard.rescues, self.generations, self._finish_reason
+        )
 
     def _pass_stages(self, events: list[Parsed]) -> list[Parsed]:
         """Take events through all that stands between the parser and the guard."""
+        if self._begun_call:
+            events = self._after_begun_call(events)
         if self._watchers:
             events = self._watch(events)
         if self._mender:
@@ -136,6 +151,16 @@ class Attempt:
             events += self._wanted(mended)
             for kind, tool in self._mender.repairs:
                 self._guard.note_rescue(Rescue(kind, tool))
+        return events
+
+    def _after_begun_call(self, events: list[Parsed]) -> list[Parsed]:
+        events = self._early + events
+        self._early = []
+        for event in events:
+            if isinstance(event, CallBroken):
+                event.text = event.text.removeprefix(self._begun_call)
+            if isinstance(event, CallBroken | CallEnd):
+                self._begun_call = ""
         return events
 
     def _without_repeats(self, events: list[Parsed]) -> list[Parsed]:

@@ -23,7 +23,7 @@ class Choice:
         self._judge = judge
         holds_content = judge.holds_content and wants_calls
         text = TextGate(judge, include_reasoning=rules.include_reasoning, holds_content=holds_content)
-        self._state = GuardState(text, CallIds(rules.id_shape, rules.earlier_calls))
+        self._state = GuardState(text, CallIds(rules.id_shape, rules.earlier_calls, secret=rules.secret_ids))
 
     def attempt(
         self, expected: Expectation, watchers: Sequence[Watcher] = (), sequel: Sequel = FIRST

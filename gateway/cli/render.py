@@ -15,8 +15,9 @@ from gateway.profile import Profile
 from gateway.prompt.clean import Conversation, clean
 from gateway.prompt.template import TemplateError
 from gateway.request import ChatRequest
-from gateway.turn import Ask
-from gateway.turn.prepare import encode_prompt, fit_to_template
+from gateway.turn import Ask, TurnSetup
+from gateway.turn.prepare import fit_to_template
+from gateway.turn.token_prompt import token_prompt
 
 Rendered = tuple[str, Counter[str]]  # a prompt, and the repairs that were made
 
@@ -62,7 +63,7 @@ def _from_ids(
         return None
     if conversation.has_media:
         raise SetupError("A request with images or audio has no ids: it takes the backend's chat route.")
-    prompt = encode_prompt(request, Ask(conversation, range(1)), profile, mode)
+    prompt = token_prompt(TurnSetup(request, profile), request, Ask(conversation, range(1)), mode)
     if ids:
         return json.dumps(prompt.ids), prompt.repairs
     return (mode.tokenizer.decode(prompt.ids), prompt.repairs) if prompt.prefix == "kept" else None

@@ -140,6 +140,19 @@ class Settings(ModelSettings):
     allow_origin: Many = _setting((), "ORIGIN", "Answer CORS for this origin. Repeatable.")
     relay: Many = _setting((), "PATH", "Another backend route to pass through unguarded. Repeatable.")
 
+    remember: bool = _setting(
+        False, None, "Keep recent turns, to restore reasoning and serve `previous_response_id`."
+    )
+    store: str | None = _setting(
+        None,
+        "URL",
+        "A `redis://` server on which replicas share remembered turns (extra `redis`).",
+        repr=False,
+    )
+    record: bool = _setting(False, None, "Token mode: record rollouts for a trainer.")
+    trainer_key: str | None = _setting(None, "KEY", "The key that reads and steers rollouts.", repr=False)
+    memory_bytes: int = _setting(256 * 2**20, "N", "For all that is remembered or recorded here.", gt=0)
+
     log_level: Literal["debug", "info", "warning", "error"] = _setting(
         "info", None, "The least that is logged."
     )
@@ -190,7 +203,7 @@ class Settings(ModelSettings):
             raise ValueError("must be one exact path, such as /v1/score")
         return paths
 
-    @field_validator("api_key", "backend_api_key")
+    @field_validator("api_key", "trainer_key", "backend_api_key")
     @classmethod
     def _keys(cls, given: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
         if not given:
@@ -238,6 +251,18 @@ class Settings(ModelSettings):
             raise ValueError("TLS needs --ssl-certfile; without it the other --ssl flags would do nothing.")
         if self.ssl_cert_reqs and not self.ssl_ca_certs:
             raise ValueError("--ssl-cert-reqs needs --ssl-ca-certs, to check clients' certificates against.")
+        return self
+
+    @model_validator(mode="after")
+    def _memory_settings_fit(self) -> Self:
+        if self.store and not self.remember:
+            raise ValueError("--store holds what --remember keeps, so it needs that too.")
+        if self.record and not self.trainer_key:
+            raise ValueError(
+                "--record needs --trainer-key: samples spell out what policy withholds from agents."
+            )
+        if self.record and not any(self.for_model(name).mode == "tokens" for name in (None, *self.models)):
+            raise ValueError("--record needs --mode tokens.")
         return self
 
     def for_model(self, name: str | None) -> ModelSettings:

@@ -20,6 +20,7 @@ class ReplyRules:
     names_tool: bool = False
     id_shape: IdShape = "any"
     earlier_calls: int = 0  # in the conversation, for ids that are numbered
+    secret_ids: bool = False  # of calls, since a remembered turn is found by them
     keeps_ids: bool = False  # token ids go out even when policy has changed the reply
     may_retry: bool = False  # then each attempt's text is kept, to show the model what it said
     holds_ids: bool = False  # they wait for the last attempt, even with no policy

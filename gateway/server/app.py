@@ -21,6 +21,7 @@ from gateway.server.access import Access
 from gateway.server.admission import Admission
 from gateway.server.catalog import Catalog
 from gateway.server.cgroup import memory_limit
+from gateway.server.companions.setup import Companions
 from gateway.server.listener import Listener
 from gateway.server.memory import MemoryBudget
 from gateway.server.policies import Policies
@@ -29,6 +30,7 @@ from gateway.server.self_check import check_fast_paths
 from gateway.server.services import Services
 from gateway.server.supervision import supervise
 from gateway.server.tls import tls_context
+from gateway.server.trainer import free_idle_rollouts
 from gateway.server.workers import Workers
 from gateway.sinks import SINKS
 from gateway.sinks.traces import start_tracer
@@ -110,16 +112,30 @@ async def _started(settings: Settings) -> AsyncIterator[tuple[Services, Listener
         catalog = Catalog(settings, client, metrics, APIS)
         access = Access(settings.api_key, settings.allow_origin, settings.clients)
         sinks = [sink for make in SINKS if (sink := make(settings, metrics))]
+        keeps_turns = settings.remember or settings.record
+        companions = Companions(settings, metrics, workers, stack) if keeps_turns else None
         tracer = start_tracer(settings)
         stack.callback(tracer.close)
         services = Services(
-            settings, client, metrics, catalog, policies, access, admission, workers, sinks, tracer
+            settings,
+            client,
+            metrics,
+            catalog,
+            policies,
+            access,
+            admission,
+            workers,
+            sinks,
+            tracer,
+            companions,
         )
 
         listener = await _listen(services, tls, stack)
         _keep_running("backend", catalog.watch, metrics, stack)
         _keep_running("policies", policies.watch, metrics, stack)
         _keep_running("loop_lag", partial(_watch_lag, metrics), metrics, stack)
+        if companions and companions.recorder is not None:
+            _keep_running("rollouts", partial(free_idle_rollouts, companions.recorder), metrics, stack)
         stack.callback(admission.end_all)
         url = _url_of(settings, listener.port)
         log.info("listening", url=url, backend=settings.backend, max_request_memory=memory.total)

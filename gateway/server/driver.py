@@ -1,6 +1,7 @@
 """Drives one turn: sockets, timers and back-pressure, and nothing else."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 
 from aiohttp import web
@@ -11,6 +12,7 @@ from gateway.backends.faults import read_error
 from gateway.backends.http import Reply
 from gateway.errors import ApiError
 from gateway.server.bodies import send_whole
+from gateway.server.companions.companion import Companion
 from gateway.server.costs import PER_PROMPT_ID_BYTE, PER_REPLY_BYTE, withheld_cost
 from gateway.server.headers import add_from_backend
 from gateway.server.measure import Measurer
@@ -35,6 +37,7 @@ class Driver:
         turn: Turn,
         encoder: Encoder,
         trace: TurnTrace,
+        companions: Sequence[Companion],
     ) -> None:
         self.turn = turn
         self._services = services
@@ -44,6 +47,7 @@ class Driver:
         self._encoder = encoder
         self._trace = trace
         self._prompt_built = asyncio.Event()
+        self._companions = companions
         self._claim = CLAIM.get()
         self._withheld = 0  # the memory of what the backend has streamed and the client has not got
         self._done: Done | None = None
@@ -52,6 +56,9 @@ class Driver:
             self._stream = ClientStream(request, headers, services.settings, encoder.keepalive)
         given = services.backend_headers(request, headers["x-request-id"])
         self._backend_headers = [header for header in given if header[0] != b"content-type"] + [_JSON_BODY]
+        if rollout_id := turn.setup.rollout_id:  # for a router, which can then keep a rollout on one server
+            others = [header for header in self._backend_headers if header[0] != b"x-session-id"]
+            self._backend_headers = [*others, (b"x-session-id", rollout_id.encode())]
 
     async def run(self) -> web.StreamResponse:
         if self._stream is None:
@@ -92,6 +99,8 @@ class Driver:
                 )
         self._done = step
         self._model.learn_from(step.result)
+        for companion in self._companions:
+            await companion.keep(step.result)
         return step.data
 
     async def _answer(self, ask: Ask, hints: BackendHints) -> None:
@@ -133,8 +142,7 @@ class Driver:
         if not turn.token_mode:
             return await self._services.workers.run_linear(prepare)
         request = await self._services.workers.run(prepare, is_large=self._claim.is_large)
-        returns_ids = turn.setup.request.wants_token_ids or turn.setup.profile.settings.return_token_ids
-        if returns_ids:
+        if turn.setup.returns_ids:
             self._claim.cover_reply(PER_PROMPT_ID_BYTE * len(request.body))
         return request
 

@@ -46,6 +46,13 @@ def reset(transport: asyncio.Transport) -> None:
     transport.abort()
 
 
+def refusal_in(cancel: asyncio.CancelledError) -> ApiError | None:
+    """Take back a cancellation that was made to end the request with an error, and give that error."""
+    task = asyncio.current_task()
+    error = cancel.args[0] if cancel.args else None
+    return error if isinstance(error, ApiError) and task and not task.uncancel() else None
+
+
 def as_api_error(error: BaseException) -> ApiError:
     """Say what an exception that ended a handler means."""
     if isinstance(error, ApiError):

@@ -21,6 +21,7 @@ from gateway.server.listener import as_api_error
 from gateway.server.listing import LISTING_PATH, answer_listing
 from gateway.server.relay import relay
 from gateway.server.services import Services
+from gateway.server.trainer import TrainerRoutes, split_rollout
 from gateway.server.turns import TurnHandler
 from gateway.sinks.result import outcome_of
 from gateway.telemetry.logs import describe_exception, log
@@ -39,6 +40,8 @@ _OK = b'{"status":"ok"}'
 class Routes:
     def __init__(self, services: Services) -> None:
         self._services = services
+        recorder = services.companions.recorder if services.companions else None
+        self._trainer = None if recorder is None else TrainerRoutes(services, recorder)
         # A client whose base URL lacks `/v1` asks for `/models`.
         self._relayed = {"/models": "/v1/models"} | {
             path: path for path in (*RELAYED, *services.settings.relay)
@@ -58,8 +61,13 @@ class Routes:
             except ApiError as error:
                 log.info("origin_refused", request_id=headers["x-request-id"], error=error.code)
                 return error_response(error, headers)
+        rollout_id = None
+        if self._trainer:
+            rollout_id, path = split_rollout(request)
+            if path in self._trainer.PATHS:
+                return await self._trainer.handle(request, rollout_id or "", path, headers)
         if path in GUARDED and request.method == "POST":
-            return await TurnHandler(services, request, GUARDED[path], headers).serve()
+            return await TurnHandler(services, request, GUARDED[path], headers, rollout_id).serve()
         if path in COUNTED and request.method == "POST":
             return await CountHandler(services, request, COUNTED[path], headers).serve()
         if path in _OPEN and request.method in ("GET", "HEAD"):

@@ -11,6 +11,7 @@ from gateway.config import Settings
 from gateway.server.access import Access
 from gateway.server.admission import Admission
 from gateway.server.catalog import Catalog
+from gateway.server.companions.setup import Companions
 from gateway.server.headers import bearer, for_backend
 from gateway.server.policies import Policies
 from gateway.server.workers import Workers
@@ -31,6 +32,7 @@ class Services:
     workers: Workers
     sinks: Sequence[Sink]
     tracer: Tracer
+    companions: Companions | None
 
     @cached_property
     def keeps_messages(self) -> bool:

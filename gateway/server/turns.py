@@ -2,10 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -15,27 +14,32 @@ from gateway.api.wire import WireFormat
 from gateway.errors import ApiError, bad_request
 from gateway.prompt.tokens.echo import drop_earlier_ids
 from gateway.server.bodies import error_response, read_json
+from gateway.server.companions.companion import Companion, Visit
 from gateway.server.costs import json_cost
 from gateway.server.driver import Driver
 from gateway.server.headers import trace_id_of
-from gateway.server.listener import as_api_error
+from gateway.server.listener import as_api_error, refusal_in
 from gateway.server.memory import CLAIM
 from gateway.server.services import Services
-from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult, Sink
+from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult
 from gateway.sinks.traces import TurnTrace
 from gateway.telemetry.logs import describe_exception, log
 from gateway.turn import Turn, TurnSetup
 
-T = TypeVar("T")
-
 
 class TurnHandler:
     def __init__(
-        self, services: Services, request: web.BaseRequest, wire: WireFormat, headers: CIMultiDict[str]
+        self,
+        services: Services,
+        request: web.BaseRequest,
+        wire: WireFormat,
+        headers: CIMultiDict[str],
+        rollout_id: str | None = None,
     ) -> None:
         self._services = services
         self._request = request
         self._wire = wire
+        self._rollout_id = rollout_id
         self._headers = headers
         request_id = headers["x-request-id"]
         self._arrival = Arrival(
@@ -48,6 +52,7 @@ class TurnHandler:
         self._body: Any = None
         self._model_name: str | None = None
         self._model_label = OTHER_MODEL
+        self._companions: Sequence[Companion] = ()
         self._driver: Driver | None = None
 
     async def serve(self) -> web.StreamResponse:
@@ -58,6 +63,8 @@ class TurnHandler:
                 self._driver = await self._start()
                 response = await self._respond(self._driver)
         except asyncio.CancelledError as cause:
+            if refusal := refusal_in(cause):
+                return await self._fail(refusal)
             self._report(499, as_api_error(cause))
             raise
         except Exception as cause:
@@ -74,10 +81,19 @@ class TurnHandler:
     async def _start(self) -> Driver:
         services = self._services
         settings = services.settings
+        if services.companions:
+            key = self._wire.key_of(self._request.headers)
+            self._companions = services.companions(Visit(self._request, self._wire, key, self._rollout_id))
         body = await read_json(self._request, settings)
         if services.keeps_messages:
             self._body = body
-        request, encoder = await self._off_loop_if_large(self._wire.decode, body, settings.max_held_bytes)
+        for companion in self._companions:
+            body = await companion.expand(body)
+        request, encoder = await services.workers.run_if_large(
+            self._wire.decode, body, settings.max_held_bytes
+        )
+        for companion in self._companions:
+            request = companion.amend(request, encoder)
         if isinstance(request.tools, list) and len(request.tools) > settings.max_tools:
             problem = f"more than {settings.max_tools} tools (--max-tools)"
             raise bad_request("tools", problem, "too_many_tools")
@@ -96,17 +112,16 @@ class TurnHandler:
             services.keeps_messages,
             client=self._arrival.client,
         )
-        turn = await self._off_loop_if_large(Turn, setup, encoder)
-        return Driver(services, self._request, self._headers, model, turn, encoder, self._trace)
+        for companion in self._companions:
+            setup = await companion.recall(setup)
+        turn = await services.workers.run_if_large(Turn, setup, encoder)
+        return Driver(
+            services, self._request, self._headers, model, turn, encoder, self._trace, self._companions
+        )
 
     async def _drop_unread(self, messages: list[Any], body: Any) -> None:
-        if await self._off_loop_if_large(drop_earlier_ids, messages):
+        if await self._services.workers.run_if_large(drop_earlier_ids, messages):
             CLAIM.get().lower_to(await json_cost(jsontext.dumps(body), self._services.settings))
-
-    async def _off_loop_if_large(self, work: Callable[..., T], *arguments: Any) -> T:
-        if CLAIM.get().is_large:
-            return await self._services.workers.run_linear(partial(work, *arguments))
-        return work(*arguments)
 
     async def _fail(self, cause: Exception) -> web.StreamResponse:
         """Tell the client: in its stream if that has begun, else by the status."""
@@ -138,9 +153,10 @@ class TurnHandler:
             self._body,
             self._driver.result() if self._driver else None,
         )
-        for sink in (*self._services.sinks, Sink(self._trace.take)):
+        sinks = [sink.take for sink in self._services.sinks]
+        for take in [*(companion.end for companion in self._companions), *sinks, self._trace.take]:
             try:
-                sink.take(result)
+                take(result)
             except Exception as failure:
                 self._services.metrics.sink_failures.inc()
                 log.error("sink_failed", request_id=self._arrival.request_id, **describe_exception(failure))

@@ -11,10 +11,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from gateway.errors import bad_request
 from gateway.prompt.deadline import Deadline, DeadlinePassed
+from gateway.server.memory import CLAIM
 
 T = TypeVar("T")
 
@@ -48,6 +50,12 @@ class Workers:
                 deadline.end_now()
         problem = f"The prompt took over {seconds:g} s to render and tokenize. Shorten the conversation."
         raise bad_request("messages", problem, "prompt_too_slow")
+
+    async def run_if_large(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run work on the current request: at once, unless that is large enough to hold up the others."""
+        if CLAIM.get().is_large:
+            return await self.run_linear(partial(work, *arguments))
+        return work(*arguments)
 
     def close(self) -> None:
         self._linear.shutdown(wait=False)

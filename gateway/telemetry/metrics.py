@@ -87,6 +87,11 @@ class Metrics:
             "policy_stale", "1 while the file on disk is not in force.", ["policy"], **shared
         )
         self.policy_info = Gauge("policy_info", "The version in force.", ["policy", "hash"], **shared)
+        self.memory_bytes = Gauge(
+            "memory_bytes", "Of remembered turns and rollouts in this process.", **shared
+        )
+        self.rollouts = Gauge("rollouts", "Rollouts that have not been deleted.", **shared)
+        self.store_failures = counter("store_failures", "Reads and writes that --store did not serve.")
         self.backend_errors = counter("backend_errors", "Faults and refusals of the backend.", "kind")
         self.backend_up = Gauge("backend_up", "1 if the last probe of the backend succeeded.", **shared)
         self.loop_lag = histogram("event_loop_lag_seconds", "How late a timer ran.", _LAG)

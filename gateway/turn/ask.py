@@ -1,16 +1,28 @@
 """What a turn starts from, and what it asks of the backend."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from gateway.choice.ending import FIRST, Sequel
+from gateway.generation import Generation
 from gateway.guard.rules.policy import Policy
 from gateway.jsontext import Json
 from gateway.profile import Profile
 from gateway.prompt.clean import Conversation
-from gateway.request import ChatRequest
+from gateway.prompt.tokens.echo import Echo
+from gateway.request import CLIENT_GRAMMARS, ChatRequest
+
+
+class Recalled(NamedTuple):
+    """What the server remembers of a request's conversation."""
+
+    reasoning: Mapping[int, str]  # that the client has dropped, by the position of its message
+    rollout_id: str | None = None  # the rest is for a turn that is recorded
+    ids: Echo | None = None
+    prefix: str = "none"  # what became of the search for them
+    grammar: bool = True  # strict tools are enforced while sampling
 
 
 class TurnSetup(NamedTuple):
@@ -23,10 +35,16 @@ class TurnSetup(NamedTuple):
     keeps_messages: bool = False  # the result is to hold what was delivered
     may_ask_again: bool = True  # False where there is no model to ask
     client: str = ""  # its name in the settings
+    recalled: Recalled | None = None
+
+    @property
+    def rollout_id(self) -> str | None:
+        return self.recalled.rollout_id if self.recalled else None
 
     @property
     def returns_ids(self) -> bool:
-        return self.profile.settings.return_token_ids or self.request.wants_token_ids
+        """Whether token ids go to the client, or to a trainer."""
+        return self.profile.settings.return_token_ids or self.request.wants_token_ids or bool(self.rollout_id)
 
     @property
     def rescue(self) -> str:
@@ -60,9 +78,13 @@ class Ask(NamedTuple):
     conversation: Conversation
     choices: range  # the client's indexes
     sequel: Sequel = FIRST
+    restored: Echo | None = None  # in a rollout, the ids that the prompt starts with
+    aborted: Sequence[Generation] = ()  # of the attempt that is to go on, if one is
 
     @property
-    def reason(self) -> Literal["first", "retry", "rescue", "budget"]:
+    def reason(self) -> Literal["first", "retry", "rescue", "budget", "resume"]:
+        if self.aborted:
+            return "resume"
         if self.sequel is FIRST:
             return "first"
         if self.sequel.stop:
@@ -71,24 +93,31 @@ class Ask(NamedTuple):
 
     @property
     def opens_turn(self) -> bool:
-        return self.sequel is FIRST and self.choices.start == 0
+        return self.reason == "first" and self.choices.start == 0
 
-    def follow_up(self, index: int, sequel: Sequel) -> "Ask":
+    def follow_up(self, index: int, sequel: Sequel, last: Generation | None) -> "Ask":
         """Make the ask for one choice's next attempt."""
         longer = replace(self.conversation, messages=[*self.conversation.messages, *sequel.messages])
-        return Ask(longer, range(index, index + 1), sequel)
+        restored = self.restored
+        if last and last.ids and sequel.messages and sequel.messages[0]["role"] == "assistant":
+            restored = Echo(len(self.conversation.messages), last.prompt_ids, last.ids)
+        return Ask(longer, range(index, index + 1), sequel, restored)
 
     def amend(self, request: ChatRequest) -> ChatRequest:
         """Give the client's request with this ask's forced tool and output limit."""
         slip = self.sequel.slip
-        stop = self.sequel.stop
+        spent = sum(len(generation.ids or ()) for generation in self.aborted)
+        if self.sequel.stop:
+            spent += self.sequel.stop.tokens
         changes: Json = {}
         if slip and slip.broken and not request.named_tool:
             named = {"type": "function", "function": {"name": slip.tool}}
             changes["tool_choice"] = named if slip.tool else "required"
         for name in ("max_tokens", "max_completion_tokens"):
-            if stop and (limit := getattr(request, name)):
-                changes[name] = max(limit - stop.tokens, 1)
+            if spent and (limit := getattr(request, name)):
+                changes[name] = max(limit - spent, 1)
+        if self.aborted:  # a grammar would begin anew, in the middle of the output
+            changes |= dict.fromkeys(("response_format", *CLIENT_GRAMMARS))
         return request.model_copy(update=changes) if changes else request
 
 
@@ -103,7 +132,8 @@ class BackendHints(NamedTuple):
     usable_context: int | None = None  # in token mode, if that is less than it lists
 
 
-def first_asks(conversation: Conversation, count: int, *, one_at_a_time: bool) -> list[Ask]:
-    if one_at_a_time:
-        return [Ask(conversation, range(index, index + 1)) for index in range(count)]
-    return [Ask(conversation, range(count))]
+def first_asks(conversation: Conversation, setup: TurnSetup, *, one_at_a_time: bool) -> list[Ask]:
+    count = setup.request.n or 1
+    groups = [range(index, index + 1) for index in range(count)] if one_at_a_time else [range(count)]
+    restored = setup.recalled.ids if setup.recalled else None
+    return [Ask(conversation, choices, FIRST, restored) for choices in groups]

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gateway.backends.faults import backend_fault
-from gateway.backends.replies.reader import Piece, ReplyReader
+from gateway.backends.replies.reader import Piece
 from gateway.choice.attempt import Attempt
 from gateway.choice.ending import Again
 from gateway.choice.watcher import Stop
@@ -14,11 +15,14 @@ from gateway.events import Extra, Finish, Released
 from gateway.fastpaths import FAST
 from gateway.guard.reply_rules import NORMAL_ENDS
 from gateway.turn.ask import Ask, TurnSetup
+from gateway.turn.prepare import BackendRequest
 from gateway.turn.result import ExchangeResult
 from gateway.turn.stray_markup import StrayMarkup
 from gateway.turn.unknown_fields import UnknownFields
 from gateway.turn.writer import ReplyWriter
 from gateway.usage import Usage
+
+_MOST_ABORTS = 100  # of one attempt
 
 
 class Ended(NamedTuple):
@@ -41,15 +45,15 @@ class Exchange:
     def __init__(
         self,
         setup: TurnSetup,
-        ask: Ask,
-        reader: ReplyReader,
+        request: BackendRequest,
         attempts: Sequence[Attempt],
         writer: ReplyWriter,
     ) -> None:
         self.follow_ups: list[Ask] = []
         self._setup = setup
-        self._ask = ask
-        self._reader = reader
+        self._ask = request.ask
+        self._reader = request.reader
+        self._grammar = request.notes.constraint
         self._writer = writer
         self._unsent: list[bytes] = []
         self._running = dict(enumerate(attempts))
@@ -64,7 +68,11 @@ class Exchange:
         if any(policy.enforcing and policy.rules for policy in setup.policies):
             self._unknown = UnknownFields(setup.max_held)
         self._markup: StrayMarkup | None = None
-        if ask.conversation.tools and not setup.profile.syntax.tools and setup.request.tool_choice != "none":
+        if (
+            self._ask.conversation.tools
+            and not setup.profile.syntax.tools
+            and setup.request.tool_choice != "none"
+        ):
             self._markup = StrayMarkup()
 
     def feed(self, data: bytes) -> bytes | Ended:
@@ -96,7 +104,7 @@ class Exchange:
         if usage is None and self._stopped:  # the reply was left before its usage came
             tokens = sum(self._stopped.values())
             usage = Usage({"prompt_tokens": 0, "completion_tokens": tokens, "total_tokens": tokens})
-        if usage and self._ask.reason == "first" and not self._ask.opens_turn:
+        if usage and self._ask.reason in ("first", "resume") and not self._ask.opens_turn:
             usage = usage.without_prompt()
         left_markup = self._markup is not None and self._markup.is_seen
         return ExchangeResult(
@@ -158,7 +166,9 @@ class Exchange:
         return events
 
     def _take_finish(self, position: int, reason: str, events: list[Released], extras: list[Extra]) -> None:
-        if reason == "error" or (reason == "abort" and not self._setup.returns_ids):
+        # Only a client that asked for ids knows what to do with half a reply.
+        takes_abort = self._setup.request.wants_token_ids or self._can_resume(position)
+        if reason == "error" or (reason == "abort" and not takes_abort):
             raise backend_fault(f"ended the generation with {reason!r}", "backend_aborted")
         # The last choice waits to see the reply end well. Parsed calls wait for the usage, which shows a cut.
         is_last = len(self._running) - len(self._ending) <= 1 and not self._stopped
@@ -168,6 +178,10 @@ class Exchange:
             self._write(position, events + [extra for extra in extras if extra.level == "reply"])
         else:
             self._write(position, events + self._finish(position, reason, extras))
+
+    def _can_resume(self, position: int) -> bool:
+        generation = self._reader.generation(position)
+        return generation is not None and generation.ids is not None and len(self._ask.aborted) < _MOST_ABORTS
 
     def _stop(self, position: int, stop: Stop, events: list[Released]) -> None:
         self._stopped[position] = stop.tokens
@@ -196,12 +210,19 @@ class Exchange:
 
     def _finish(self, position: int, reason: str, extras: list[Extra]) -> list[Released]:
         attempt = self._running.pop(position)
+        index = self._ask.choices[position]
+        if generation := self._reader.generation(position):
+            attempt.generations.append(replace(generation, finish=reason, grammar=self._grammar))
+            if reason == "abort":
+                aborted = tuple(attempt.generations)
+                self.follow_ups.append(self._ask._replace(choices=range(index, index + 1), aborted=aborted))
+                return []
         if self._unknown:
             self._hand_to_guard(self._unknown, position, attempt)
         ending = attempt.finish(reason)
         self._has_withheld |= isinstance(ending, Again) or _was_changed(ending.events)
         if isinstance(ending, Again):
-            self.follow_ups.append(self._ask.follow_up(self._ask.choices[position], ending.sequel))
+            self.follow_ups.append(self._ask.follow_up(index, ending.sequel, generation))
             # Of the fields that came with its end, only log-probs describe what the client keeps.
             is_kept = ending.sequel.slip or ending.sequel.stop
             scores = [

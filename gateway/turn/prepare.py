@@ -1,7 +1,6 @@
 """From a conversation to the request that the backend gets, on its chat route or as token ids."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 from gateway import jsontext
@@ -16,7 +15,6 @@ from gateway.prompt.clean import Conversation
 from gateway.prompt.forcing.constraint import constrain
 from gateway.prompt.repairs.inline import inline_reasoning
 from gateway.prompt.repairs.repair import repair
-from gateway.prompt.tokens.encode import Prompt
 from gateway.request import CLIENT_GRAMMARS, ChatRequest
 from gateway.toolset import Toolset
 from gateway.turn.ask import Ask, BackendHints, TurnSetup
@@ -24,10 +22,10 @@ from gateway.turn.result import PromptNotes
 from gateway.turn.thinking import (
     ask_backend_to_limit,
     budget_after,
-    prefill_ids,
     prefill_text,
     thought_markers,
 )
+from gateway.turn.token_prompt import token_prompt
 
 # With one of these a client could show the model a prompt that policy has not seen.
 _PROMPT_OVERRIDES = frozenset(
@@ -55,6 +53,7 @@ class BackendRequest(NamedTuple):
     notes: PromptNotes
     streams: bool
     watched_budget: int | None  # the reasoning tokens after which turngate ends the thought
+    continues: bool  # the output goes on from the client's own text, and does not repeat it
 
 
 def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequest:
@@ -83,7 +82,7 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
         dialect.ask_for_markup(body, tools=bool(syntax.tools), reasoning=splits)
 
     opening = hints.opening
-    if request.continue_final_message and ask.reason == "first":
+    if _continues(request, ask):
         begun = conversation.messages[-1]["content"]
         opening = begun if isinstance(begun, str) else opening
     stop = ask.sequel.stop
@@ -106,10 +105,11 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
     if hides_ids:
         body["return_token_ids"] = True
     reader = dialect.chat_reader(setup.max_held, joins_texts=_parses(profile), hides_ids=hides_ids)
-    notes = PromptNotes(repairs, constraint)
+    notes = PromptNotes(repairs, constraint, "media" if profile.token_mode else None)
+    continues = _continues(request, ask) and not dialect.repeats_prefill
     path = "/v1/chat/completions"
     return BackendRequest(
-        ask, path, jsontext.dumps(body), reader, expected, notes, bool(request.stream), budget
+        ask, path, jsontext.dumps(body), reader, expected, notes, bool(request.stream), budget, continues
     )
 
 
@@ -118,11 +118,7 @@ def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode, hints: BackendHin
     request = _amended(setup, ask, backend_limits_thought=False)
     profile = setup.profile
     dialect = profile.dialect
-    prompt = encode_prompt(request, ask, profile, mode)
-    stop = ask.sequel.stop
-    if stop and (markers := thought_markers(profile, as_ids=True)):
-        prefill = prefill_ids(stop.thought or "", markers, mode, profile.syntax, prompt.opening)
-        prompt = replace(prompt, ids=prompt.ids + prefill, opening=markers.closer)
+    prompt = token_prompt(setup, request, ask, mode)
     fields, repairs = _passed_through(request, ask, prompt.repairs, allowed="required_prefix_token_ids")
     # Megatron fails on a null.
     body = present({name: value for name, value in fields.items() if name not in _CHAT_ONLY})
@@ -132,11 +128,13 @@ def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode, hints: BackendHin
         request, len(prompt.ids), hints.usable_context or profile.context_length
     )
     _address(body, ask, profile, as_ids=True)
-    details = _requested_details(request, profile, prompt.ids)
+    details = _requested_details(setup, prompt.ids)
     if details.top_logprobs is not None:
         body["logprobs"] = details.top_logprobs
     expected = _expectation(setup, request, ask, prompt.opening)
-    constraint = _constrain(body, request, profile, expected, backend_enforces=False)
+    constraint = None
+    if not ask.aborted and (expected.forced or not setup.recalled or setup.recalled.grammar):
+        constraint = _constrain(body, request, profile, expected, backend_enforces=False)
     path, reader_class = dialect.completion(body, details, mode.special_tokens)
     decodes_ids = dialect.strips_special_tokens and (mode.has_special_markers or details.raw_text)
     reader = reader_class(
@@ -144,7 +142,15 @@ def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode, hints: BackendHin
     )
     notes = PromptNotes(repairs, constraint, prompt.prefix)
     return BackendRequest(
-        ask, path, jsontext.dumps(body), reader, expected, notes, bool(request.stream), budget
+        ask,
+        path,
+        jsontext.dumps(body),
+        reader,
+        expected,
+        notes,
+        bool(request.stream),
+        budget,
+        _continues(request, ask),
     )
 
 
@@ -155,28 +161,11 @@ def fit_to_template(conversation: Conversation, profile: Profile) -> Conversatio
     return repair(conversation, profile.quirks)
 
 
-def encode_prompt(request: ChatRequest, ask: Ask, profile: Profile, mode: TokenMode) -> Prompt:
-    conversation = ask.conversation
-    if profile.inline_markers:
-        conversation = inline_reasoning(conversation, *map(mode.encoder.mark, profile.inline_markers))
-    is_first = ask.reason == "first"
-    # A rejected attempt does not hide the client's ids, unless it carried on the client's own last turn.
-    sent = len(request.messages)
-    keeps_echo = not is_first and conversation.messages[sent - 1]["role"] != "assistant"
-    return mode.encoder.encode(
-        conversation,
-        add_generation_prompt=not is_first or request.add_generation_prompt is not False,
-        continue_final_message=is_first and bool(request.continue_final_message),
-        documents=request.documents,
-        required_prefix=request.required_prefix_token_ids if is_first else None,
-        context_length=profile.context_length,
-        echo_within=sent if keeps_echo else None,
-    )
-
-
 def _amended(setup: TurnSetup, ask: Ask, *, backend_limits_thought: bool) -> ChatRequest:
     """Give the request for this ask. To end a thought in time, turngate must see it being written."""
     request = ask.amend(setup.request)
+    if setup.rollout_id and not setup.profile.dialect.streams_ids:
+        return request.model_copy(update={"stream": False})
     if request.stream or backend_limits_thought or setup.thinking_budget is None or setup.returns_ids:
         return request
     return request.model_copy(update={"stream": True})
@@ -210,6 +199,10 @@ def _address(body: Json, ask: Ask, profile: Profile, *, as_ids: bool) -> None:
         body["seed"] += ask.choices.start
 
 
+def _continues(request: ChatRequest, ask: Ask) -> bool:
+    return bool(request.continue_final_message) and ask.reason == "first"
+
+
 def _budget(body: Json, setup: TurnSetup, ask: Ask, fields: tuple[str, ...]) -> int | None:
     watched = ask_backend_to_limit(body, setup.thinking_budget, fields)
     return budget_after(ask.sequel.stop) if ask.sequel.stop else watched
@@ -225,9 +218,12 @@ def _expectation(setup: TurnSetup, request: ChatRequest, ask: Ask, opening: str 
     return expected
 
 
-def _requested_details(request: ChatRequest, profile: Profile, prompt_ids: list[int]) -> RequestedDetails:
+def _requested_details(setup: TurnSetup, prompt_ids: list[int]) -> RequestedDetails:
+    if setup.rollout_id:
+        return RequestedDetails(prompt_ids, top_logprobs=0, recorded=True)
+    request = setup.request
     return RequestedDetails(
-        prompt_ids if request.wants_token_ids or profile.settings.return_token_ids else None,
+        prompt_ids if setup.returns_ids else None,
         (request.top_logprobs or 0) if request.logprobs else None,
         bool(request.return_tokens_as_token_ids),
         bool(request.return_raw_text),

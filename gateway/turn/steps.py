@@ -1,6 +1,8 @@
 """The request steps, which take the cleaned conversation in order, before any prompt is built from it."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from gateway.errors import bad_request
 from gateway.guard.rules.policy import Decision
@@ -24,6 +26,17 @@ def check_tool_choice(conversation: Conversation, setup: TurnSetup) -> Conversat
     return conversation
 
 
+def restore_reasoning(conversation: Conversation, setup: TurnSetup) -> Conversation:
+    """Put back the reasoning that the client has dropped. The template decides how much of it to print."""
+    if not (setup.recalled and setup.recalled.reasoning):
+        return conversation
+    messages = conversation.messages.copy()
+    for position, reasoning in setup.recalled.reasoning.items():
+        messages[position] = messages[position] | {"reasoning": reasoning}
+    repairs = conversation.repairs + Counter(reasoning_restored=len(setup.recalled.reasoning))
+    return replace(conversation, messages=messages, repairs=repairs)
+
+
 def fit_effort(conversation: Conversation, setup: TurnSetup) -> Conversation:
     """Choose an effort that the template takes, early, since the parser's start depends on it too."""
     return with_nearest_effort(conversation, setup.profile.quirks.refused_efforts)
@@ -38,4 +51,4 @@ def hide_from_model(conversation: Conversation, setup: TurnSetup) -> tuple[Conve
     return masked.conversation, masked.decisions
 
 
-REQUEST_STEPS: list[RequestStep] = [check_tool_choice, fit_effort, replace_media]
+REQUEST_STEPS: list[RequestStep] = [restore_reasoning, check_tool_choice, fit_effort, replace_media]

@@ -18,6 +18,7 @@ from gateway.errors import ApiError
 from gateway.guard.reply_rules import ReplyRules
 from gateway.guard.rules.judge import Judge
 from gateway.parsing.reading import Expectation
+from gateway.parsing.resumed import begun_call
 from gateway.profile.conditions import under_each_name
 from gateway.prompt.clean import clean
 from gateway.toolset import Toolset
@@ -70,7 +71,7 @@ class Turn:
         self._rules = _reply_rules(setup, as_ids=bool(self.token_mode))
 
         one_at_a_time = profile.dialect.takes_one_choice(as_ids=bool(self.token_mode))
-        self._asks = deque(first_asks(conversation, request.n or 1, one_at_a_time=one_at_a_time))
+        self._asks = deque(first_asks(conversation, setup, one_at_a_time=one_at_a_time))
         self._prompt = PromptNotes(conversation.repairs)
         self._choices: dict[int, Choice] = {}
         self._counters: list[ReasoningCounter] = []
@@ -96,10 +97,8 @@ class Turn:
     def exchange(self, request: BackendRequest) -> Exchange:
         """Make what reads the backend's reply to a request."""
         ask = request.ask
-        attempts = [
-            self._attempt(index, request.expected, ask, self._watchers(request)) for index in ask.choices
-        ]
-        self._exchange = Exchange(self.setup, ask, request.reader, attempts, self._writer)
+        attempts = [self._attempt_for(request, index) for index in ask.choices]
+        self._exchange = Exchange(self.setup, request, attempts, self._writer)
         return self._exchange
 
     def recover(self, ask: Ask, error: ApiError, *, ask_again: bool) -> bytes:
@@ -144,6 +143,14 @@ class Turn:
         error.rename(self.setup.request.edge_names)
         return error
 
+    def _attempt_for(self, request: BackendRequest, index: int) -> Attempt:
+        if request.ask.aborted:
+            return self._choices[index].attempts[-1]
+        attempt = self._attempt(index, request.expected, request.ask, self._watchers(request))
+        if request.continues and (markup := begun_call(self.setup.profile.syntax, request.expected)):
+            attempt.resume_call(markup)
+        return attempt
+
     def _attempt(self, index: int, expected: Expectation, ask: Ask, watchers: Sequence[Watcher]) -> Attempt:
         if index not in self._choices:
             syntax = self.setup.profile.syntax
@@ -179,6 +186,7 @@ def _reply_rules(setup: TurnSetup, *, as_ids: bool) -> ReplyRules:
     rules = ReplyRules.of(request, setup.profile.syntax)
     rules.max_held = setup.max_held
     rules.keeps_ids = setup.profile.settings.return_token_ids
+    rules.secret_ids = setup.recalled is not None
     rules.mends = setup.rescue != "off"
     if not setup.may_ask_again:
         return rules

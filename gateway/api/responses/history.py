@@ -10,7 +10,9 @@ from gateway.api.responses.tools import Toolbox, flat_name
 from gateway.api.translation import NO_FILES, PastReply, as_messages, text_or_parts
 from gateway.jsontext import Json
 
-SEND_THE_HISTORY = "turngate stores nothing. Send the whole history in `input`, with `store: false`."
+SEND_THE_HISTORY = (
+    "Send the whole history in `input`, with `store: false`; only --remember keeps responses, for an hour."
+)
 
 _ROLES = ("user", "assistant", "system", "developer")
 _CALLS = (

@@ -1,6 +1,6 @@
 """A whole response: the items of a reply, in the shapes of the Responses API."""
 
-import random
+import secrets
 import sys
 import time
 
@@ -24,8 +24,15 @@ class ResponseWhole:
     def __init__(self, form: ReplyForm, max_held: int = sys.maxsize) -> None:
         self._form = form
         self._fold = ItemFold(max_held)
-        self._id = f"{random.getrandbits(128):032x}"
+        self._id = secrets.token_hex(16)  # it may become the key to a stored history
         self._head: Json = {"id": f"resp_{self._id}", "created_at": int(time.time()), "model": form.model}
+
+    def mark_stored(self, previous_id: str | None) -> None:
+        self._form.echoed |= {"store": True, "previous_response_id": previous_id}
+
+    def output(self) -> tuple[str, list[Json]]:
+        """Give the response's id and its items."""
+        return self._head["id"], [self._item(item) for item in self._fold.items]
 
     def open(self, head: ReplyHead) -> None:
         self._head["model"] = head.model

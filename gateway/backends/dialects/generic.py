@@ -64,6 +64,8 @@ class Dialect:
     returns_markers = False  # its chat route can leave control tokens in the text
     continues_messages = False  # its chat route takes `continue_final_message`
     budget_fields: tuple[str, ...] = ()  # in which its chat route takes a budget for reasoning
+    repeats_prefill = False  # at the start of its output, when it continues a message
+    streams_ids = True
     counts_by_ids = False  # its chat route returns each choice's ids on request
     reusable_after_stream = True
     samples_one_choice = False  # in token mode

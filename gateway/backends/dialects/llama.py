@@ -23,7 +23,8 @@ class LlamaServer(Dialect):
     identity_fields = ("model_path", "chat_template", "default_generation_settings")
     reasoning_field = "reasoning_content"
     history_reasoning_fields = ("reasoning_content",)
-    continues_messages = True
+    continues_messages = repeats_prefill = True
+    streams_ids = False
     budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")  # by its version
     takes_schemas = True
     samples_one_choice = True  # it refuses more choices than it has slots, and counts the usage of only one

@@ -14,6 +14,7 @@ from gateway.backends.replies.sse import EventFramer, payload_of
 from gateway.errors import ApiError
 from gateway.events import Extra
 from gateway.fastpaths import FAST
+from gateway.generation import Generation
 from gateway.jsontext import Json
 from gateway.usage import Usage
 
@@ -71,6 +72,10 @@ class ReplyReader(ABC):
     @abstractmethod
     def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
         """The object and key that hold a plain piece's text; None if every event must be read in full."""
+
+    def generation(self, index: int) -> Generation | None:
+        """Give what has been sampled for a choice, if this reply is recorded."""
+        return None
 
     def whole(self, body: bytes) -> list[Piece]:
         self.done = True

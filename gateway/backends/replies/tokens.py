@@ -1,6 +1,7 @@
 """Replies in token mode: text for the parser, and the sampled ids and log-probs, apart from it."""
 
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gateway.backends.faults import backend_fault
@@ -8,6 +9,7 @@ from gateway.backends.replies.logprobs import chat_logprobs
 from gateway.backends.replies.reader import TEXT_OR_NONE, Piece, ReplyReader, checked, other_than, present
 from gateway.errors import bad_request
 from gateway.events import Extra
+from gateway.generation import Generation
 from gateway.jsontext import Json
 from gateway.prompt.tokens.tokenizer import StreamDecoder, Tokenizer
 
@@ -16,6 +18,7 @@ _CHOICE_FIELDS = frozenset(
     {"index", "text", "finish_reason", "logprobs", "token_ids", "prompt_token_ids"}
     | {"generation_token_ids", "generation_log_probs", "generated_text", "raw_text"}
 )
+_ROUTING_FIELDS = ("routed_experts", "routing_indices")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +29,7 @@ class RequestedDetails:
     top_logprobs: int | None = None  # set if log-probs are
     tokens_as_ids: bool = False
     raw_text: bool = False
+    recorded: bool = False  # they are for a trainer, and the client gets none of them
 
 
 @dataclass(slots=True)
@@ -35,6 +39,8 @@ class _Output:
     log_probs: list[float] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
     has_ids: bool = False
+    began_at: float = field(default_factory=time.perf_counter)
+    routing: Json = field(default_factory=dict)
 
 
 class TokenReader(ReplyReader):
@@ -55,6 +61,16 @@ class TokenReader(ReplyReader):
         self._decodes_ids = decodes_ids
         self._text_only = details == RequestedDetails() and not decodes_ids
         self._outputs: dict[int, _Output] = {}
+        self._asked_at = time.perf_counter()
+        self._version: str | None = None
+
+    def generation(self, index: int) -> Generation | None:
+        output = self._outputs.get(index)
+        if not (self._details.recorded and output):
+            return None
+        ids = output.ids if output.has_ids else None
+        generation = Generation(self._details.prompt_ids or [], self._asked_at, output.began_at, ids)
+        return replace(generation, log_probs=output.log_probs, version=self._version, routing=output.routing)
 
     def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
         return (choice, "text") if self._text_only else None
@@ -69,6 +85,8 @@ class TokenReader(ReplyReader):
             self._carry(piece, "choice", others, streamed)
         if not self._text_only:
             self._read_sampled(choice, piece)
+        if self._details.recorded:
+            self._keep_from_client(choice, unknown, piece)
         return piece
 
     def _read_sampled(self, choice: Json, piece: Piece) -> None:
@@ -98,9 +116,18 @@ class TokenReader(ReplyReader):
             output.log_probs += [entry["logprob"] for entry in entries]
             if entries:
                 sampled.append(Extra("choice", {"logprobs": {"content": entries}}))
-        if piece.finish and (fields := self._message_fields(output)):
+        if piece.finish and not details.recorded and (fields := self._message_fields(output)):
             sampled.append(Extra("message", fields))
         piece.sampled = sampled
+
+    def _keep_from_client(self, choice: Json, unknown: Json, piece: Piece) -> None:
+        """Note what a trainer wants of the backend's other fields. Any of them could spell out the ids."""
+        piece.extras = piece.sampled = ()
+        routing = present({name: choice.get(name) for name in _ROUTING_FIELDS})
+        Extra("choice", routing).merge_into(self._outputs[piece.index].routing)
+        version = (unknown.get("metadata") or {}).get("weight_version")  # SGLang's
+        if version not in (None, "default"):
+            self._version = str(version)
 
     def _message_fields(self, output: _Output) -> Json:
         details = self._details

@@ -15,6 +15,10 @@ PREFIX_OUTCOMES = frozenset(
         "incomplete",  # one of the two lists is missing
         "turn_ended",  # a turn is to be continued, but its ids end it
         "no_seam",  # the template does not show where the turn ends
+        "media",  # the request took the chat route, which has no ids
+        "restored",  # in a rollout, as are the next two
+        "miss",
+        "ambiguous",
     }
 )
 _FIELDS = ("prompt_token_ids", "generation_token_ids")

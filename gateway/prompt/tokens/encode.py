@@ -38,7 +38,6 @@ class _Layout:
     continue_final_message: bool
     documents: list[Json] | None
     context_length: int | None = None
-    echo_within: int | None = None
 
 
 class PromptEncoder:
@@ -82,20 +81,18 @@ class PromptEncoder:
         documents: list[Json] | None = None,
         required_prefix: list[int] | None = None,
         context_length: int | None = None,
-        echo_within: int | None = None,
+        echo: Echo | str | None = None,
     ) -> Prompt:
         """Takes a cleaned conversation, not yet repaired. Raises ApiError (400).
 
         The prompt starts with `required_prefix`. If it would not by itself, that prefix stands for
         everything up to the end of the last assistant message.
-        Echoed ids are looked for in the first `echo_within` messages.
+        `echo` is what `read_echo` gives; left out, it is read from the messages.
         """
-        layout = _Layout(
-            add_generation_prompt, continue_final_message, documents, context_length, echo_within
-        )
+        layout = _Layout(add_generation_prompt, continue_final_message, documents, context_length)
         if not conversation.messages:
             raise bad_request("messages", "must hold at least one message")
-        echo = read_echo(conversation.messages[: layout.echo_within], self._tokenizer.vocab_size)
+        echo = echo or read_echo(conversation.messages, self._tokenizer.vocab_size)
         spliced = self._splice(conversation, layout, echo) if isinstance(echo, Echo) else echo
         prompt = spliced if isinstance(spliced, Prompt) else self._from_text(conversation, layout, spliced)
         if not required_prefix:

@@ -1,0 +1,1 @@
+"""Records rollouts for `--record`, and gives them to a trainer as samples. No I/O."""

@@ -1,0 +1,61 @@
+"""Makes one request a turn of its rollout."""
+
+import asyncio
+import time
+from functools import partial
+
+from gateway.api.wire import Encoder
+from gateway.errors import bad_request
+from gateway.memory.keys import Chain
+from gateway.request import ChatRequest
+from gateway.rollouts.recorder import Recorder, rollout_closed
+from gateway.rollouts.rollout import Found
+from gateway.server.companions.companion import Companion, Visit
+from gateway.server.workers import Workers
+from gateway.sinks.result import RequestResult
+from gateway.turn import TurnSetup
+from gateway.turn.ask import Recalled
+
+
+class RecordedTurn(Companion):
+    _chain: Chain
+    _found: Found
+
+    def __init__(self, recorder: Recorder, workers: Workers, visit: Visit) -> None:
+        self._rollout = recorder.open(visit.rollout_id or "")
+        self._workers = workers
+        self._key = visit.key
+        self._is_retry = visit.request.headers.get("x-stainless-retry-count", "0") != "0"
+        task = asyncio.current_task()
+        assert task is not None
+        self._cancel = partial(task.cancel, rollout_closed())
+        self._rollout.running.add(self._cancel)
+
+    def amend(self, request: ChatRequest, encoder: Encoder) -> ChatRequest:
+        return self._rollout.pins.apply(request, self._rollout.sampled_tokens)
+
+    async def recall(self, setup: TurnSetup) -> TurnSetup:
+        rollout = self._rollout
+        if setup.profile.token_mode is None:
+            raise bad_request(
+                "model", "a rollout can be recorded only for a model in token mode", "unsupported"
+            )
+        self._chain = await self._workers.run_if_large(Chain, setup, self._key, rollout.id)
+        self._found = found = rollout.find(self._chain)
+        recalled = Recalled({}, rollout.id, found.echo(), found.outcome, rollout.pins.grammar)
+        return setup._replace(recalled=recalled, keeps_messages=True)
+
+    def end(self, result: RequestResult) -> None:
+        rollout = self._rollout
+        rollout.running.discard(self._cancel)
+        if rollout.is_closed:
+            return
+        rollout.used_at = time.monotonic()
+        if result.error or result.turn is None:
+            rollout.dropped += 1
+            return
+        try:
+            rollout.record(self._chain, self._found, result.turn, is_retry=self._is_retry)
+        except Exception:
+            rollout.gaps["internal_error"] = None
+            raise

@@ -1,0 +1,52 @@
+"""Builds what `--remember` and `--record` need, and nothing while they are off."""
+
+from contextlib import AsyncExitStack
+
+from gateway.api import responses
+from gateway.config import Settings
+from gateway.errors import SetupError
+from gateway.memory.store import LocalStore, Store
+from gateway.rollouts.recorder import Recorder
+from gateway.server.companions.companion import Companion, Visit
+from gateway.server.companions.reasoning import KeptReasoning
+from gateway.server.companions.recording import RecordedTurn
+from gateway.server.companions.responses import KeptResponses
+from gateway.server.workers import Workers
+from gateway.telemetry.metrics import Metrics
+
+
+class Companions:
+    def __init__(self, settings: Settings, metrics: Metrics, workers: Workers, stack: AsyncExitStack) -> None:
+        if settings.trainer_key in settings.api_key:
+            raise SetupError("--trainer-key must differ from every --api-key, or agents could read samples.")
+        space = LocalStore(settings.memory_bytes)
+        metrics.memory_bytes.set_function(space.used)
+        self.recorder = Recorder(space) if settings.record else None
+        if self.recorder is not None:
+            metrics.rollouts.set_function(self.recorder.__len__)
+        self._store: Store | None = None
+        if settings.remember:
+            self._store = _shared_store(settings.store, metrics, stack) if settings.store else space
+        self._workers = workers
+        self._max_body_bytes = settings.max_body_bytes
+
+    def __call__(self, visit: Visit) -> list[Companion]:
+        """Give the companions of one request."""
+        companions: list[Companion] = []
+        if self._store and visit.wire is responses.FORMAT:
+            companions.append(KeptResponses(self._store, self._max_body_bytes, visit))
+        if self.recorder is not None and visit.rollout_id is not None:
+            companions.append(RecordedTurn(self.recorder, self._workers, visit))
+        elif self._store:
+            companions.append(KeptReasoning(self._store, self._workers, visit))
+        return companions
+
+
+def _shared_store(url: str, metrics: Metrics, stack: AsyncExitStack) -> Store:
+    try:
+        from gateway.memory.redis_store import RedisStore
+    except ImportError:
+        raise SetupError("--store needs the extra `redis`: pip install '.[redis]'") from None
+    store = RedisStore(url, metrics)
+    stack.push_async_callback(store.close)
+    return store

@@ -1,0 +1,206 @@
+"""`--remember`: reasoning that a client drops, and responses that it refers to."""
+
+import asyncio
+import subprocess
+
+import pytest
+
+from tests.support import responses
+from tests.support.backend import Output
+from tests.support.gateway import USER, eventually, free_port, hermes, tool
+
+TOOLS = [tool("tide", port="string")]
+CALL = hermes("tide", port="Oban")
+ALICE, BOB = ({"authorization": f"Bearer {key}"} for key in "ab")
+
+
+@pytest.fixture
+def start(serve):
+    return lambda **settings: serve(**{"remember": True, "reasoning_parser": "qwen3"} | settings)
+
+
+async def step(gateway, backend, messages, output, headers=None):
+    """The history after one more turn, without its reasoning; and the reasoning that the backend got."""
+    backend.say(output)
+    reply = await gateway.chat(headers, messages=messages, tools=TOOLS)
+    message = reply.events[0]["choices"][0]["message"]
+    message.pop("reasoning", None)
+    results = [
+        {"role": "tool", "tool_call_id": call["id"], "content": "noon"}
+        for call in message.get("tool_calls", ())
+    ]
+    sent = [each.get("reasoning") for each in backend.requests[-1]["messages"] if each["role"] == "assistant"]
+    return [*messages, message, *(results or USER)], sent
+
+
+async def test_reasoning_survives_a_client_that_drops_it(start, backend):
+    gateway, messages = await start(), USER
+    for output in (f"One.</think>{CALL}", "Two.</think>Noon.", f"</think>{CALL}", f"Four.</think>{CALL}"):
+        messages, _ = await step(gateway, backend, messages, output)
+    messages[-2]["reasoning"] = "The client's own."
+    assert (await step(gateway, backend, messages, "</think>."))[1] == [
+        "One.",
+        "Two.",
+        None,
+        "The client's own.",
+    ]
+
+
+async def test_it_is_off_by_default(start, backend):
+    gateway = await start(remember=False)
+    messages, _ = await step(gateway, backend, USER, f"One.</think>{CALL}")
+    assert (await step(gateway, backend, messages, "</think>."))[1] == [None]
+
+
+async def test_another_caller_reads_nothing(start, backend):
+    gateway = await start()
+    messages, _ = await step(gateway, backend, USER, f"One.</think>{CALL}", ALICE)
+    assert (await step(gateway, backend, messages, "</think>.", BOB))[1] == [None]
+    assert (await step(gateway, backend, messages, "</think>.", ALICE))[1] == ["One."]
+
+
+async def test_nothing_can_be_planted_under_a_predictable_exchange(start, backend):
+    gateway = await start()
+    messages, _ = await step(gateway, backend, USER, "Planted.</think>Hello.")
+    assert (await step(gateway, backend, messages, "</think>."))[1] == [None]
+
+    for chosen in (
+        'Planted.</think><tool_call>{"name": "tide", "id": "call_0", "arguments": {}}</tool_call>',
+        Output(reasoning="Planted.", calls=[("tide", "{}")]),
+    ):
+        messages, _ = await step(gateway, backend, USER, chosen)
+        assert messages[1]["tool_calls"][0]["id"] != "call_0"
+
+    gateway = await start(tool_call_parser="kimi_k2")
+    messages, _ = await step(gateway, backend, USER, Output(reasoning="Planted.", calls=[("tide", "{}")]))
+    assert (await step(gateway, backend, messages, "</think>."))[1] == [None]
+
+
+async def test_of_twins_neither_is_taken(start, backend):
+    gateway = await start()
+    messages, _ = await step(gateway, backend, USER, f"One.</think>{CALL}")
+    for thought in "aba":
+        longer, _ = await step(gateway, backend, messages, f"{thought}</think>Yes.")
+    assert (await step(gateway, backend, longer, "</think>."))[1] == ["One.", None]
+
+
+async def test_the_oldest_turns_give_way(start, backend):
+    gateway = await start(memory_bytes=5000)
+    histories = [(await step(gateway, backend, USER, f"{'x' * 999}</think>{CALL}"))[0] for _ in range(6)]
+    assert await gateway.metric("memory_bytes") <= 5000
+    found = [(await step(gateway, backend, histories[at], "</think>."))[1] for at in (0, -1)]
+    assert found == [[None], ["x" * 999]]
+
+
+def sent(backend):
+    return [
+        (each["role"], each["content"], each.get("reasoning")) for each in backend.requests[-1]["messages"]
+    ]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_previous_response_id(start, backend, stream):
+    gateway = await start()
+    backend.say(f"One.</think>{CALL}", "Two.</think>Noon.", "</think>Yes.")
+    fields = {"tools": TOOLS, "stream": stream}
+    first = await responses.respond(gateway, input="Tide?", instructions="Not carried over.", **fields)
+    result = {"type": "function_call_output", "call_id": first["output"][1]["call_id"], "output": "noon"}
+    second = await responses.respond(gateway, input=[result], previous_response_id=first["id"], **fields)
+    await responses.respond(gateway, input="Sure?", previous_response_id=second["id"], **fields)
+    assert (second["previous_response_id"], second["store"]) == (first["id"], True)
+    assert sent(backend) == [
+        ("user", "Tide?", None),
+        ("assistant", "", "One."),
+        ("tool", "noon", None),
+        ("assistant", "Noon.", "Two."),
+        ("user", "Sure?", None),
+    ]
+
+
+async def test_item_reference(start, backend):
+    gateway = await start(max_body_bytes=20_000)
+    backend.say("One.</think>Noon.")
+    references = [
+        {"type": "item_reference", "id": item["id"]} for item in (await responses.respond(gateway))["output"]
+    ]
+    await responses.respond(gateway, input=[*USER, *references, *USER])
+    assert sent(backend)[1] == ("assistant", "Noon.", "One.")
+    assert (await responses.post(gateway, input=references * 100)).error["code"] == "body_too_large"
+
+
+async def test_a_response_that_is_not_the_callers_is_not_found(start, backend):
+    gateway = await start()
+    backend.say("</think>Noon.")
+    body = {"model": "m", "input": "Go on."}
+    kept = (await gateway.post(body, "/v1/responses", ALICE)).events[0]
+    unkept = (await gateway.post(body | {"store": False}, "/v1/responses", ALICE)).events[0]
+    for previous, caller in ((kept["id"], BOB), (unkept["id"], ALICE), ("resp_1", ALICE), (7, ALICE)):
+        reply = await gateway.post(body | {"previous_response_id": previous}, "/v1/responses", caller)
+        assert (reply.status, reply.error["code"]) == (400, "previous_response_not_found")
+    reference = {"type": "item_reference", "id": kept["output"][0]["id"]}
+    assert (await gateway.post(body | {"input": [reference]}, "/v1/responses", BOB)).status == 400
+
+
+class Valkey:
+    def __init__(self, folder):
+        self.port, self.folder = free_port(), folder
+        self.url = f"redis://127.0.0.1:{self.port}"
+
+    async def start(self):
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--dir", self.folder]
+        self.process = await asyncio.create_subprocess_exec(
+            "valkey-server", *options, stdout=subprocess.DEVNULL
+        )
+        await eventually(lambda: self.command("ping") == "PONG")
+
+    async def stop(self):
+        self.process.kill()
+        await self.process.wait()
+
+    def command(self, *words):
+        command = ["valkey-cli", "-p", str(self.port), *words]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+
+
+@pytest.fixture
+async def valkey(tmp_path):
+    server = Valkey(tmp_path)
+    await server.start()
+    yield server
+    await server.stop()
+
+
+@pytest.mark.valkey
+async def test_two_replicas_serve_one_conversation_through_an_outage(start, backend, valkey, logs):
+    one, other = await start(store=valkey.url), await start(store=valkey.url)
+    messages, _ = await step(one, backend, USER, f"One.</think>{CALL}")
+    messages, reasoning = await step(other, backend, messages, f"Two.</think>{CALL}")
+    assert reasoning == ["One."]
+    first = await responses.respond(one, input="Tide?", stream=True)
+    await responses.respond(other, previous_response_id=first["id"])
+    assert sent(backend)[0][1] == "Tide?"
+    assert all(0 < int(valkey.command("ttl", key)) <= 3600 for key in valkey.command("keys", "*").split())
+
+    await valkey.stop()
+    messages, reasoning = await step(one, backend, messages, f"Three.</think>{CALL}")
+    assert reasoning == [None, None]
+    assert await one.metric("store_failures_total") > 0
+    assert len(logs("store_down")) == 1
+
+    await valkey.start()
+
+    async def is_shared_again():
+        longer, _ = await step(one, backend, messages, f"Four.</think>{CALL}")
+        return (await step(other, backend, longer, "</think>."))[1][-1] == "Four."
+
+    await eventually(is_shared_again)
+
+
+@pytest.mark.valkey
+async def test_a_store_that_hangs_or_holds_another_format_gives_misses(start, backend, valkey):
+    gateway = await start(store=valkey.url)
+    messages, _ = await step(gateway, backend, USER, f"One.</think>{CALL}")
+    valkey.command("set", valkey.command("keys", "*"), '{"format": 2, "reasoning": "Other."}')
+    assert (await step(gateway, backend, messages, "</think>."))[1] == [None]
+    valkey.command("client", "pause", "60000")
+    assert (await step(gateway, backend, messages, f"</think>{CALL}"))[1] == [None]
