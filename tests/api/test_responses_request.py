@@ -306,7 +306,7 @@ def test_a_stream_adds_up_to_the_whole_reply(steps, reason):
 @given(st.lists(STEPS, max_size=6))
 def test_prebuilt_deltas_change_no_byte(steps):
     def streamed(*, prebuilt):
-        with patch.object(FAST, "text_chunks", prebuilt), patch("random.getrandbits", return_value=1):
+        with patch.object(FAST, "text_chunks", prebuilt), patch("secrets.token_hex", return_value="1"):
             stream = encoder(ResponseStream)
             stream.keepalive()  # the first events hold the time
             return [stream.write(0, [event]) for step in steps for event in step]

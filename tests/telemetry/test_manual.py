@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from prometheus_client.metrics import MetricWrapperBase
 
-from gateway.prompt.tokens.echo import PREFIX_OUTCOMES
 from gateway.telemetry.metrics import CALL_OUTCOMES, OUTCOMES, Metrics
 from gateway.telemetry.redaction import TRUNCATED, redacted
 from tests.support.backend import Output
@@ -43,9 +42,7 @@ def test_every_metric_with_its_type_and_labels():
     assert {names(name)[0]: (kind, names(cell)) for name, kind, cell, _ in table("Metric")} == actual
 
 
-@pytest.mark.parametrize(
-    ("subject", "values"), [("request", OUTCOMES), ("call", CALL_OUTCOMES), ("prefix", PREFIX_OUTCOMES)]
-)
+@pytest.mark.parametrize(("subject", "values"), [("request", OUTCOMES), ("call", CALL_OUTCOMES)])
 def test_every_outcome(subject, values):
     assert first_column(f"A {subject}'s `outcome`") == set(values)
 
