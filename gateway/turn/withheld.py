@@ -65,7 +65,7 @@ def _written_calls(
     syntax = setup.profile.syntax
     tools = Toolset(conversation.tools)
     before = replace(conversation, messages=conversation.messages[: echo.position])
-    judge = Judge(setup.policies, before, tools, setup.request.model or "")
+    judge = Judge(setup.policies, before, tools, setup.request.model or "", setup.client)
     rules = ReplyRules(mends=setup.rescue != "off", max_held=setup.max_held)
     opening = mode.tokenizer.decode(echo.prompt_ids[-_OPENING_TOKENS:])
     attempt = Choice(syntax, rules, judge, wants_calls=True).attempt(
