@@ -7,12 +7,15 @@ from typing import Literal, NamedTuple
 
 from gateway.choice.ending import FIRST, Sequel
 from gateway.generation import Generation
+from gateway.guard.rules.judge import Judge
 from gateway.guard.rules.policy import Policy
 from gateway.jsontext import Json
 from gateway.profile import Profile
+from gateway.profile.conditions import under_each_name
 from gateway.prompt.clean import Conversation
 from gateway.prompt.tokens.echo import Echo
 from gateway.request import CLIENT_GRAMMARS, ChatRequest
+from gateway.toolset import Toolset
 
 
 class Recalled(NamedTuple):
@@ -36,6 +39,12 @@ class TurnSetup(NamedTuple):
     may_ask_again: bool = True  # False where there is no model to ask
     client: str = ""  # its name in the settings
     recalled: Recalled | None = None
+
+    def judge(self, conversation: Conversation) -> Judge:
+        """Make the judge of the replies that follow a conversation."""
+        model = self.profile.backend_name(self.request.model) or ""
+        policies = under_each_name(self.policies, self.profile)
+        return Judge(policies, conversation, Toolset(conversation.tools), model, self.client)
 
     @property
     def rollout_id(self) -> str | None:

@@ -16,12 +16,9 @@ from gateway.choice.choice import Choice
 from gateway.choice.watcher import Watcher
 from gateway.errors import ApiError
 from gateway.guard.reply_rules import ReplyRules
-from gateway.guard.rules.judge import Judge
 from gateway.parsing.reading import Expectation
 from gateway.parsing.resumed import begun_call
-from gateway.profile.conditions import under_each_name
 from gateway.prompt.clean import clean
-from gateway.toolset import Toolset
 from gateway.turn import media, output_limit
 from gateway.turn.ask import Ask, BackendHints, TurnSetup, first_asks
 from gateway.turn.exchange import Exchange
@@ -61,11 +58,7 @@ class Turn:
         self.setup = setup
         # Images and audio cannot be sent as ids.
         self.token_mode = profile.token_mode if profile.token_mode and not conversation.has_media else None
-        tools = Toolset(conversation.tools)
-        model = profile.backend_name(request.model) or ""
-        self._judge = Judge(
-            under_each_name(setup.policies, profile), conversation, tools, model, setup.client
-        )
+        self._judge = setup.judge(conversation)
         conversation, self._masked = hide_from_model(conversation, setup)  # rules read it as it was
         self.conversation = conversation
         self._rules = _reply_rules(setup, as_ids=bool(self.token_mode))

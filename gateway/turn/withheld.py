@@ -10,7 +10,7 @@ from gateway.events import Call
 from gateway.guard.call_ids import CallIds
 from gateway.guard.calls import WrittenCall
 from gateway.guard.reply_rules import ReplyRules
-from gateway.guard.rules.judge import NOT_RUN, Judge
+from gateway.guard.rules.judge import NOT_RUN
 from gateway.jsontext import Json
 from gateway.parsing.reading import Expectation
 from gateway.profile.profile import TokenMode
@@ -65,7 +65,7 @@ def _written_calls(
     syntax = setup.profile.syntax
     tools = Toolset(conversation.tools)
     before = replace(conversation, messages=conversation.messages[: echo.position])
-    judge = Judge(setup.policies, before, tools, setup.request.model or "", setup.client)
+    judge = setup.judge(before)
     rules = ReplyRules(mends=setup.rescue != "off", max_held=setup.max_held)
     opening = mode.tokenizer.decode(echo.prompt_ids[-_OPENING_TOKENS:])
     attempt = Choice(syntax, rules, judge, wants_calls=True).attempt(
