@@ -61,6 +61,12 @@ class Routes:
             except ApiError as error:
                 log.info("origin_refused", request_id=headers["x-request-id"], error=error.code)
                 return error_response(error, headers)
+        return await self._route(request, path, headers)
+
+    async def _route(
+        self, request: web.BaseRequest, path: str, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        services = self._services
         rollout_id = None
         if self._trainer:
             rollout_id, path = split_rollout(request)

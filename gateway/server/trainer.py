@@ -38,7 +38,7 @@ class TrainerRoutes:
     def __init__(self, services: Services, recorder: Recorder) -> None:
         self._services = services
         self._recorder = recorder
-        self._access = Access([services.settings.trainer_key or ""], ())
+        self._access = Access([services.settings.trainer_key or ""], (), {})
 
     async def handle(
         self, request: web.BaseRequest, rollout_id: str, path: str, headers: CIMultiDict[str]

@@ -1,6 +1,7 @@
 """From a conversation to the request that the backend gets, on its chat route or as token ids."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from gateway import jsontext

@@ -9,7 +9,8 @@ from gateway.prompt.deadline import check_deadline
 from gateway.prompt.template import TemplateError
 from gateway.prompt.tokens.slices import SLICE_CHARACTERS
 from gateway.turn.ask import Ask, TurnSetup
-from gateway.turn.prepare import encode_prompt, fit_to_template
+from gateway.turn.prepare import fit_to_template
+from gateway.turn.token_prompt import token_prompt
 
 _BYTES_A_TOKEN = 3  # prose takes more, so an agent that goes by this compacts early rather than late
 
@@ -20,7 +21,7 @@ def count_with_tokenizer(setup: TurnSetup, conversation: Conversation) -> int | 
     if profile.token_mode:
         try:
             return len(
-                encode_prompt(setup.request, Ask(conversation, range(1)), profile, profile.token_mode).ids
+                token_prompt(setup, setup.request, Ask(conversation, range(1)), profile.token_mode).ids
             )
         except ApiError as error:
             if error.code != "context_length_exceeded":  # which says only that it stopped counting

@@ -17,8 +17,11 @@ from gateway.telemetry.metrics import Metrics
 
 class Companions:
     def __init__(self, settings: Settings, metrics: Metrics, workers: Workers, stack: AsyncExitStack) -> None:
-        if settings.trainer_key in settings.api_key:
-            raise SetupError("--trainer-key must differ from every --api-key, or agents could read samples.")
+        client_keys = [key for client in settings.clients.values() for key in client.api_key]
+        if settings.trainer_key in (*settings.api_key, *client_keys):
+            raise SetupError(
+                "--trainer-key must differ from every client's key, or agents could read samples."
+            )
         space = LocalStore(settings.memory_bytes)
         metrics.memory_bytes.set_function(space.used)
         self.recorder = Recorder(space) if settings.record else None
