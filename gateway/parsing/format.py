@@ -100,6 +100,7 @@ class ReasoningFormat:
     required_tokens: tuple[str, ...] = ()
     tokens_if_thinking: bool = False  # those are required only if the default options start reasoning
     layout: Layout | None = None
+    detected: bool = True  # otherwise `auto` never chooses it
 
     @cached_property
     def openers(self) -> tuple[str, ...]:

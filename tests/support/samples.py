@@ -190,9 +190,7 @@ def _invoke(wrapper, prefix="", head="", tail="", **rest):
     )
 
 
-def _dsml(wrapper, space=""):
-    tag = f"｜DSML｜{space}"
-
+def _dsml(wrapper, tag="｜DSML｜"):
     def pair(key, value):
         is_string = _json(isinstance(value, str))
         return f'<{tag}parameter name="{key}" string="{is_string}">{_raw(value)}</{tag}parameter>\n'
@@ -266,7 +264,8 @@ WRITERS = {
     "gigachat3": _objects("<|function_call|>"),
     "granite": _array("<|tool_call|>"),
     "hunyuan_a13b": _array("<tool_calls>", "</tool_calls>"),
-    "phi4_mini_json": _array("functools"),
+    "nemotron_json": _array("<TOOLCALL>", "</TOOLCALL>"),
+    **dict.fromkeys(["phi4_mini_json", "firefunction_v2"], _array("functools")),
     "apertus": Writer(
         lambda name, arguments: _json({name: arguments}), "<|tools_prefix|>[", "]<|tools_suffix|>", ", "
     ),
@@ -293,16 +292,35 @@ WRITERS = {
         open="<|plamo:begin_tool_requests:plamo|>",
         close="<|plamo:end_tool_requests:plamo|>",
     ),
+    "solar_open": _named(
+        "<|tool_call:begin|>k3v9x0q2mz<|tool_call:name|>%s<|tool_call:args|>",
+        "<|tool_call:end|>",
+        open="<|tool_calls|>",
+    ),
+    "functionary_v31": _named("<function=%s>", "</function>"),
     **dict.fromkeys(["qwen3_coder", "qwen3_xml", "granite_toolcall_parser", "step3p5", "step5"], _QWEN_XML),
     "mimo": _function_tags("tool_call", newline=""),
     "seed_oss": _function_tags("seed:tool_call"),
     **dict.fromkeys(["zaya", "zaya_xml"], _function_tags("zyphra_tool_call")),
     **dict.fromkeys(["glm45", "ling3", "poolside_v1"], _key_value(newline="\n")),
     "glm47": _key_value(),
+    "iquest_q1": _tags(
+        "<iquest_tool_call>%s",
+        "<arg_key>%s</arg_key><arg_value>%s</arg_value>",
+        "</iquest_tool_call>",
+        ("<arg_value>", ""),
+    ),
+    "xing4_0": _tags(
+        "<tool_call>%s",
+        "<param_key>%s</param_key><param_value>%s</param_value>",
+        "</tool_call>",
+        ("<param_value>", ""),
+    ),
     "hy_v3": _key_value(head_end="<tool_sep>", newline="\n", **_HUNYUAN),
     "hy_v4": _key_value(**_HUNYUAN),
     "k2_horizon": _key_value("ifm|", newline="\n", open="<ifm|tool_calls>\n", close="\n</ifm|tool_calls>"),
     "minimax_m2": _invoke("minimax:tool_call"),
+    "ernie55": _invoke("ernie:tool_call"),
     "dots": _invoke("dots_function_call"),
     "step3": _invoke(
         "",
@@ -321,7 +339,8 @@ WRITERS = {
     ),
     "deepseek_v32": _dsml("function_calls"),
     "deepseek_v4": _dsml("tool_calls"),
-    "deepseek_v41": _dsml("calls", " "),
+    "deepseek_v41": _dsml("calls", "｜DSML｜ "),
+    "gigachat35": _dsml("tool_calls", "｜GCML｜"),
     "minimax_m3": _tags(
         M3 + '<invoke name="%s">',
         _element,
@@ -422,6 +441,10 @@ THINKERS = {
     "ripple": Thinker(default="outside", calls="ripple"),
     "hunyuan_a13b": Thinker(default="outside"),
     "granite": Thinker("Here is my thought process:", "Here is my response:", "outside"),
+    "kimi": Thinker("◁think▷", "◁/think▷", "outside"),
+    "apertus": Thinker("<|inner_prefix|>", "<|inner_suffix|>", "outside", "apertus"),
+    "apriel": Thinker("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"),
+    "solar_open": Thinker("<|think|>", "<|end|><|begin|>assistant", "outside", "solar_open"),
     "kimi_k3": Thinker("<|open|>think<|sep|>", "<|close|>think<|sep|>"),
     "cohere_command3": Thinker(*_COHERE_THINKING, "outside", "cohere_command3"),
     "cohere_command4": Thinker(*_COHERE_THINKING, calls="cohere_command4"),

@@ -30,6 +30,9 @@ _COHERE = ToolFormat(
     call=Span("<|START_ACTION|>", "<|END_ACTION|>"),
     end_of_turn=("<|END_OF_TURN_TOKEN|>",),
 )
+_LLAMA_END_OF_TURN = ("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|eot|>", "<|eom|>")
+_GIGACHAT_END_OF_TURN = ("</s>", "<|message_sep|>", "<|message_sep|>\n\n")
+_FUNCTOOLS = ToolFormat(_ARRAY, call=Span("functools"), needs=("[",))
 _JSON_IN_MARKERS = {
     "hermes": HERMES,
     "qwen3_json": HERMES,
@@ -47,14 +50,16 @@ _JSON_IN_MARKERS = {
         call=Span(
             ("<|function_call|>", "<|message_sep|>␣function call<|role_sep|>", "function call<|role_sep|>")
         ),
-        end_of_turn=("</s>", "<|message_sep|>", "<|message_sep|>\n\n"),
+        end_of_turn=_GIGACHAT_END_OF_TURN,
         dialects=True,
     ),
     "granite": ToolFormat(
         _ARRAY, call=Span(("<|tool_call|>", "<tool_call>")), end_of_turn=("<|end_of_text|>",), dialects=True
     ),
     "hunyuan_a13b": ToolFormat(_ARRAY, call=element("tool_calls"), end_of_turn=("<|eos|>",)),
-    "phi4_mini_json": ToolFormat(_ARRAY, call=Span("functools"), needs=("[",), end_of_turn=("<|end|>",)),
+    "nemotron_json": ToolFormat(_ARRAY, call=element("TOOLCALL"), end_of_turn=("<SPECIAL_12>",)),
+    "phi4_mini_json": replace(_FUNCTOOLS, end_of_turn=("<|end|>",)),
+    "firefunction_v2": replace(_FUNCTOOLS, end_of_turn=_LLAMA_END_OF_TURN),
     "apertus": ToolFormat(
         JsonCalls(name_key=None, as_array=True),
         call=Span("<|tools_prefix|>", "<|tools_suffix|>"),
@@ -66,7 +71,6 @@ _JSON_IN_MARKERS = {
 
 # No marker: only the shape, and the name of an offered tool, make a call
 
-_LLAMA_END_OF_TURN = ("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|eot|>", "<|eom|>")
 _LLAMA = ToolFormat(
     JsonCalls(argument_keys=("parameters", "arguments")),
     section=Span("<|python_tag|>"),
@@ -164,6 +168,25 @@ _NAME_THEN_JSON = {
         section=Span("<|plamo:begin_tool_requests:plamo|>", "<|plamo:end_tool_requests:plamo|>"),
         end_of_turn=("<|plamo:tag|>",),
     ),
+    "solar_open": ToolFormat(
+        NamedJson(
+            Head(
+                r"(?P<id>[^\s<]+)?\s*<\|tool_call:name\|>(?P<name>[^\s<]+)\s*<\|tool_call:args\|>\s*",
+                written=("{id}<|tool_call:name|>{name}<|tool_call:args|>",),
+            )
+        ),
+        call=Span("<|tool_call:begin|>", "<|tool_call:end|>"),
+        section=Span("<|tool_calls|>"),
+        end_of_turn=("<|calls|>", "<|flush|>"),
+        companion="solar_open",
+        separator="",
+    ),
+    "functionary_v31": ToolFormat(
+        NamedJson(Head(r"(?P<name>[^\s<>]+)>\s*", written=("{name}>",))),
+        call=Span("<function=", "</function>"),
+        end_of_turn=_LLAMA_END_OF_TURN,
+        separator="",
+    ),
 }
 
 # <function=NAME> and <parameter=KEY>
@@ -193,16 +216,20 @@ _FUNCTION_TAGS = {
 # <arg_key> and <arg_value>
 
 _JSON_TYPES = ("number", "boolean", "null", "object", "array")
-_KEY = r"(?P<name>(?:(?!</?(?:ifm\|)?(?:arg_|tool_call)).)*)"  # any text but the tags themselves
+_KEY = r"(?P<name>(?:(?!</?(?:ifm\||iquest_)?(?:arg_|param_[kv]|tool_call)).)*)"  # any text but the tags
 _PLAIN_NAME = Head(r"(?P<name>[^\s<]+)\s*")
-_GLM = ToolFormat(
-    Tags(
+
+
+def _key_and_value(word: str) -> Tags:
+    return Tags(
         name=_PLAIN_NAME,
-        pair=Span("<arg_key>", "</arg_value>"),
-        key=Head(_KEY + r"</arg_key>\s*", end=("<arg_value>",), written=("{name}</arg_key>\n",)),
-    ),
-    call=element("tool_call"),
-    end_of_turn=("<|user|>", "<|observation|>"),
+        pair=Span(f"<{word}_key>", f"</{word}_value>"),
+        key=Head(rf"{_KEY}</{word}_key>\s*", end=(f"<{word}_value>",), written=(f"{{name}}</{word}_key>\n",)),
+    )
+
+
+_GLM = ToolFormat(
+    _key_and_value("arg"), call=element("tool_call"), end_of_turn=("<|user|>", "<|observation|>")
 )
 _HUNYUAN_NAME = Head(r"(?P<name>[^\s<]+)\s*(?:<tool_sep(?::[^>]*)?>\s*)?")
 _HUNYUAN_TAGS = Tags(
@@ -226,6 +253,8 @@ _KEY_AND_VALUE_TAGS = {
     "glm47": replace(_GLM, separator=""),
     "ling3": _GLM,
     "poolside_v1": _GLM,
+    "iquest_q1": ToolFormat(_GLM.body, call=element("iquest_tool_call")),
+    "xing4_0": ToolFormat(_key_and_value("param"), call=element("tool_call"), or_json=True),
     "hy_v3": replace(_HUNYUAN, body=replace(_HUNYUAN_TAGS, name=_HUNYUAN_V3_NAME)),
     "hy_v4": _HUNYUAN,
     "k2_horizon": ToolFormat(
@@ -256,8 +285,7 @@ _INVOKE = ToolFormat(_INVOKE_TAGS, call=Span("<invoke name=", "</invoke>"))
 _MINIMAX_PREFIX = "]<]minimax[>["
 
 
-def _dsml(section: str, *misspelled: str, space: str = "") -> ToolFormat:
-    tag = f"｜DSML｜{space}"
+def _dsml(section: str, *misspelled: str, tag: str = "｜DSML｜") -> ToolFormat:
     return ToolFormat(
         Tags(
             name=ATTRIBUTE,
@@ -283,6 +311,7 @@ def _dsml(section: str, *misspelled: str, space: str = "") -> ToolFormat:
 
 _ATTRIBUTE_TAGS = {
     "minimax_m2": replace(_INVOKE, section=element("minimax:tool_call"), end_of_turn=("[e~[",)),
+    "ernie55": replace(_INVOKE, section=element("ernie:tool_call")),
     "dots": replace(
         _INVOKE,
         body=replace(_INVOKE_TAGS, trim="white_space"),
@@ -306,7 +335,8 @@ _ATTRIBUTE_TAGS = {
     ),
     "deepseek_v32": replace(_dsml("function_calls"), family="deepseek_v3"),
     "deepseek_v4": _dsml("tool_calls", "toolcalls", "tool"),
-    "deepseek_v41": _dsml("calls", "tool_calls", space=" "),
+    "deepseek_v41": _dsml("calls", "tool_calls", tag="｜DSML｜ "),
+    "gigachat35": replace(_dsml("tool_calls", tag="｜GCML｜"), end_of_turn=_GIGACHAT_END_OF_TURN),
     "minimax_m3": ToolFormat(
         Elements(ATTRIBUTE, tag_start=f"{_MINIMAX_PREFIX}<"),
         call=Span(f"{_MINIMAX_PREFIX}<invoke name=", f"{_MINIMAX_PREFIX}</invoke>"),
@@ -376,6 +406,8 @@ TOOL_FORMATS: dict[str, ToolFormat] = {
 TOOL_ALIASES = {
     "qwen": "hermes",
     "qwen25": "hermes",
+    "trinity": "hermes",
+    "gigachat4": "gigachat35",
     "interns1": "internlm",
     "apertus2509": "apertus",
     "llama3": "llama3_json",
@@ -388,6 +420,7 @@ TOOL_ALIASES = {
     "zyphra_xml": "zaya",
     "glm": "glm45",
     "flint": "glm47",
+    "spark25": "glm47",
     "hunyuan": "hy_v3",
     "minimax-m2": "minimax_m2",
     "minimax-m3": "minimax_m3",

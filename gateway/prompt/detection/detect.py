@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.events import CallEnd, CallStart, Content
+from gateway.events import CallBroken, CallEnd, CallStart, Content
 from gateway.jsontext import Json
 from gateway.parsing.choose import HARMONY_NAMES
 from gateway.parsing.engine import OutputParser, Syntax
@@ -103,10 +103,11 @@ def _reasoning_parsers(sampler: Sampler, source: str | None) -> list[str]:
 
 
 def _with_markers(shown: Callable[[Span], bool]) -> list[str]:
-    names = [name for name, found in REASONING_PARSERS.formats.items() if any(map(shown, found.spans))]
+    formats = REASONING_PARSERS.formats
+    names = [name for name, found in formats.items() if found.detected and any(map(shown, found.spans))]
     # A parser with a prefix leaves reasoning in the content, for models whose prompt has opened it.
     openers = {opener for name in names for opener in REASONING_PARSERS[name].spans[0].open}
-    return names + [name for name, found in REASONING_PARSERS.formats.items() if found.prefix in openers]
+    return names + [name for name, found in formats.items() if found.prefix in openers]
 
 
 def _of_family(reasoners: list[str], tool: str | None) -> str | None:
@@ -178,9 +179,9 @@ class _Reader:
                     name = event.name
                 case CallEnd() if name == TOOL_NAME:
                     calls.append(event.arguments)
-                case Content() if calls:
+                case Content() | CallBroken() if calls:
                     after += event.text
-                case Content():
+                case Content() | CallBroken():
                     before += event.text
         closed = _ends_with(text.removesuffix(after), (*tools.closers, *tools.trailers))
         return _Read(calls, before.strip(), after.strip(), closed)
