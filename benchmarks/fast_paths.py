@@ -30,7 +30,7 @@ from tests.support.turns import feed_exchange
 ROUNDS = 15
 IN_SERVER = ("small_replies", "shared_task", "direct_log_line", "tallied_counts")
 LOAD_OF = {"envelopes": "backlog", "whole_json_calls": "small", "clean_history": "agent"}  # else paced
-LOAD_OF |= dict.fromkeys(("joined_values", "flawless_calls", "shared_validators"), "small")
+LOAD_OF |= dict.fromkeys(("plain_calls", "joined_values", "flawless_calls", "shared_validators"), "small")
 ARMED = ("mask_sieve", "joined_values", "flawless_calls", "shared_validators")  # need more than one policy
 
 

@@ -49,6 +49,8 @@ class CallBroken:
     text: str = ""  # as the model wrote it
     problem: str = ""  # a clause that can be told to the model; mending sets it on what it gives up
     begun: bool = True  # clearly meant as a call, in the format's own markup: worth asking for again
+    id: str | None = None  # with `extra`, what a backend gave the call; a mended one keeps them
+    extra: Json = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -14,6 +14,7 @@ class FastPaths:
     one_token_reads: bool = True  # turn/exchange.py: a read that is one such event skips the framer too
     plain_text: bool = True  # parsing/engine.py: text in which no marker can begin skips the grammar
     whole_json_calls: bool = True  # parsing/grammars: a call that arrives whole is decoded in one step
+    plain_calls: bool = True  # rescue/mender.py: a call with plainly typed values skips the fitting
     unguarded_text: bool = True  # guard/guard.py: text that nothing holds or masks skips the gate
     mask_sieve: bool = True  # guard/rules/mask.py: one search for all masks clears text with no match near
     joined_values: bool = True  # guard/rules/values.py: a call's values are first searched as one text

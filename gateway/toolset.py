@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 from gateway import jsontext
 from gateway.jsontext import Json
@@ -141,9 +143,16 @@ class Toolset:
         for spelling in spellings:
             if spelling in self.functions:
                 return [spelling]
-            if similar := [tool for tool in self.functions if _folded(tool) == _folded(spelling)]:
+            if similar := self._by_folded_name.get(_folded(spelling)):
                 return similar
         return []
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for name in self.functions:
+            index.setdefault(_folded(name), []).append(name)
+        return index
 
     def schema(self, name: str) -> Schema:
         parameters = self.functions.get(name, {}).get("parameters")
@@ -220,7 +229,7 @@ def resolve_pointer(reference: Any, root: Any) -> Any:
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     node = root
-    for step in reference.split("/")[1:]:
+    for step in unquote(reference).split("/")[1:]:
         if isinstance(node, list):
             node = {str(index): item for index, item in enumerate(node)}
         node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None

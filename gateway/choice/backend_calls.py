@@ -125,5 +125,5 @@ class BackendCalls:
             separator = "\n" if self._had_broken else ""
             self._had_broken = True
             text = f"{separator}{call.name}({''.join(call.fragments)})"
-            return [CallBroken(call.name or None, "malformed", text)]
+            return [CallBroken(call.name or None, "malformed", text, id=call.id, extra=call.extra)]
         return [*self._report(call), CallEnd(self._tools.typed(call.name, arguments), call.extra)]

@@ -1,11 +1,13 @@
 """The stage after the parser. It passes text and good calls on, and holds what it may mend until the end.
 
-Nothing is mended sooner, because nothing is mended in output that the length limit cuts.
+Nothing is mended sooner, because no call is mended in output that the length limit cuts. There, only a
+loop of equal calls is shortened, since the limit is what usually ends one.
 """
 
 from dataclasses import replace
 
 from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Parsed, Reasoning
+from gateway.fastpaths import FAST
 from gateway.parsing.engine import Syntax
 from gateway.parsing.reading import Expectation
 from gateway.rescue.broken import give_up, mend_markup
@@ -54,9 +56,10 @@ class Mender:
         leading = "".join(self._leading)
         events: list[Parsed] = [Content(leading)] if leading else []
         if cut:
-            return events + self._held
-        events = (self._leading_calls(leading) or events) + self._mended(self._held)
-        events, repeated = without_repeats(without_wrapping(events), self._last_call)
+            events += self._held
+        else:
+            events = without_wrapping((self._leading_calls(leading) or events) + self._mended(self._held))
+        events, repeated = without_repeats(events, self._last_call)
         self.repairs += [("repeat", tool) for tool in repeated]
         return events
 
@@ -112,7 +115,7 @@ class Mender:
 
     def _end_call(self, start: CallStart, end: CallEnd, out: list[Parsed]) -> None:
         call = MendedCall(start.name, end.arguments)
-        fits = plainly_fits(call, self._tools) or not fit_call(call, self._tools).kinds
+        fits = (FAST.plain_calls and plainly_fits(call, self._tools)) or not fit_call(call, self._tools).kinds
         if call == self._last_call or not fits:
             self._held += (start, end)
         else:
@@ -164,6 +167,7 @@ class Mender:
         except UnmendableError as error:
             return give_up(broken, str(error), self._format, self._tools)
         events = self._events_of(calls)
+        events[:2] = CallStart(calls[0].name, broken.id), CallEnd(calls[0].arguments, broken.extra)
         if prose.strip():
             newlines = broken.text.removesuffix(broken.text.lstrip("\n"))
             events.append(Content(newlines + prose))

@@ -27,3 +27,9 @@ OFFERED = Toolset([tool(name) for name in ("get_tide", "WebFetch", "read", "Read
 )
 def test_only_case_separators_and_a_known_namespace_may_differ(written, meant):
     assert OFFERED.resembling(written) == meant
+
+
+def test_a_reference_may_be_percent_encoded():
+    offered = tool("brew", cups={"$ref": "#/$defs/Cup%20count"})
+    offered["function"]["parameters"]["$defs"] = {"Cup count": {"type": "integer"}}
+    assert Toolset([offered]).schema("brew").member("cups").from_text("2") == 2

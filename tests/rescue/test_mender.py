@@ -280,6 +280,13 @@ def test_twenty_equal_calls_in_a_row_are_one(count, kept):
     assert turn.repairs == [("repeat", "brew")] * (kept == 1)
 
 
+@pytest.mark.parametrize(("count", "kept"), [(19, 19), (20, 1)])
+def test_a_loop_of_calls_that_the_limit_ends_is_one_call_too(count, kept):
+    turn = mend("glm47", WRITERS["glm47"].calls(*[BREW] * count) + "<tool_call>brew<arg_k", cut=True)
+    assert turn.calls == [BREW] * kept
+    assert [reason for _, reason in turn.broken] == ["cut"]
+
+
 def test_what_has_been_sent_is_neither_mended_nor_asked_for_again():
     typed = ("brew", {"cups": "2"})
     assert mend("hermes", WRITERS["hermes"].calls(typed), fragments=True).calls == [typed]
@@ -296,11 +303,16 @@ def test_calls_that_the_backend_parsed(syntax):
     events = [
         CallStart("Brew", "a"),
         CallEnd({}, {"sign": 1}),
-        CallBroken("brew", "malformed", "brew({'tea': 'x'})"),
+        CallBroken("brew", "malformed", "brew({'tea': 'x'})", id="b", extra={"sign": 2}),
     ]
     assert mender.feed([*events, unreadable]) == []
     *mended, left = mender.finish(cut=False)
-    assert mended == [CallStart("brew", "a"), CallEnd({}, {"sign": 1}), CallStart("brew"), CallEnd(TEA[1])]
+    assert mended == [
+        CallStart("brew", "a"),
+        CallEnd({}, {"sign": 1}),
+        CallStart("brew", "b"),
+        CallEnd(TEA[1], {"sign": 2}),
+    ]
     assert (left.text, left.begun, left.problem) == (unreadable.text, True, "it ends inside a string")
 
 

@@ -83,7 +83,7 @@ def check_mending(syntax, text, pieces, parsed, **settings):
     mended = read(syntax, text, mend=True, **settings)
     assert vars(read(syntax, pieces, mend=True, **settings)) == vars(mended), "a split changed the mending"
     if settings["cut"]:
-        assert not mended.repairs, "cut output was mended"
+        assert all(kind == "repeat" for kind, _ in mended.repairs), "cut output was mended"
     if not mended.repairs:
         assert (mended.reasoning, mended.calls) == (parsed.reasoning, parsed.calls)
         is_fence = mended.calls and not mended.content and parsed.content.strip()[:3] in ("```", "~~~")

@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 import orjson
@@ -95,7 +94,7 @@ class Validator:
 
     def _target(self, reference: Any) -> Any:
         # An inner `$id` changes what a pointer means.
-        target = None if self._has_inner_ids else resolve_pointer(unquote(str(reference)), self._schema)
+        target = None if self._has_inner_ids else resolve_pointer(reference, self._schema)
         if target is None:
             raise ValueError("only pointers into the schema itself are followed")
         return target

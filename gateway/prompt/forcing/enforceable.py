@@ -7,7 +7,6 @@ from the root of the document in which the schema ends up. The original still ty
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from gateway.errors import bad_request
 from gateway.jsontext import Json
@@ -122,7 +121,7 @@ class Schemas:
 
     def _target(self, reference: Any) -> Json:
         """What a `$ref` points at. Only a pointer into the tool's own schema leads anywhere."""
-        node = resolve_pointer(unquote(reference), self._root) if isinstance(reference, str) else None
+        node = resolve_pointer(reference, self._root)
         return node if isinstance(node, dict) else {}
 
     def _merged(self, node: Json) -> Json:
