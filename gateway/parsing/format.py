@@ -77,6 +77,7 @@ class ToolFormat(CallMarkup):
     separator: str = "\n"  # written between two calls
     dialects: bool = False  # each of the openers is the trained one for some model
     headers: Headers | None = None
+    detected: bool = True  # otherwise `auto` never chooses it
 
 
 def always(start: Start) -> Callable[[Options], Start]:

@@ -186,6 +186,7 @@ _NAME_THEN_JSON = {
         call=Span("<function=", "</function>"),
         end_of_turn=_LLAMA_END_OF_TURN,
         separator="",
+        detected=False,
     ),
 }
 

@@ -141,7 +141,7 @@ class _Reader:
         """
         left_over = {}
         for name, found in TOOL_PARSERS.formats.items():
-            if not _may_read(found, call.text):
+            if not (found.detected and _may_read(found, call.text)):
                 continue
             read = self._read(found, call)
             clean = read.before in self._sampler.before_answer and (read.closed or not read.after)
