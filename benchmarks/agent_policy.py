@@ -23,7 +23,7 @@ from gateway.toolset import Toolset
 from tests.support.policy import past, policy_of
 
 COMMANDS = Path(__file__).parents[1] / "tests/guard/shell/commands.yaml"
-SIZES = (2_000, 10_000, 30_000, 100_000, 1_000_000)  # each limit has a size just under it
+SIZES = (2_000, 10_000, 30_000, 100_000, 1_000_000)  # characters
 HARD_COMMANDS = (
     "$a ",
     "a;",
@@ -75,15 +75,17 @@ def milliseconds(policy, calls, messages=(), rounds=10):
 
 
 def filled(pieces):
-    """Give each piece, repeated up to each size, with a label."""
+    """Give each piece, repeated up to each size, with that size and piece."""
     for piece in pieces:
         for size in SIZES:
-            yield f"{size} characters of {piece!r}", piece * (size // len(piece))
+            yield (size, piece), piece * (size // len(piece))
 
 
 def worst(label, costs):
-    cost, case = max(costs)
-    print(f"{cost:7.2f} ms  {label}, the worst of {len(costs)}: {case}")
+    print(f"{label}, the worst of {len(costs)}:")
+    for limit in SIZES[-2:]:
+        cost, (size, piece) = max(each for each in costs if each[1][0] <= limit)
+        print(f"{cost:7.2f} ms  up to {limit} characters: {size} of {piece!r}")
 
 
 def commands():
@@ -98,10 +100,10 @@ def commands():
     usual = sorted(map(cost, yaml.safe_load(COMMANDS.read_text())["none"]))
     print(f"{statistics.median(usual):7.2f} ms  `coding-agent`, the median of {len(usual)} everyday commands")
     print(f"{usual[len(usual) * 9 // 10]:7.2f} ms  their 90th percentile")
-    worst("a hard command", [(cost("echo " + text, rounds=2), case) for case, text in filled(HARD_COMMANDS)])
+    worst("A hard command", [(cost("echo " + text, rounds=2), case) for case, text in filled(HARD_COMMANDS)])
     for label, name, arguments in [
-        ("a path", "Read", lambda text: {"file_path": text}),
-        ("a patch", "apply_patch", lambda text: {"input": text}),
+        ("A path", "Read", lambda text: {"file_path": text}),
+        ("A patch", "apply_patch", lambda text: {"input": text}),
     ]:
         cases = filled(("a*/", "*** Add File: a\n", "\n ", "../"))
         worst(
@@ -125,7 +127,7 @@ def origins():
     for case, text in filled(HARD_TEXTS):
         for tool in ("tool_1", "notes"):
             costs.append((milliseconds(thorough, send, past(tool, {}, f"{text} eve@x.org"), 2), case))
-        costs.append((milliseconds(thorough, [("send", {"to": text})], rounds=2), f"{case}, as an argument"))
+        costs.append((milliseconds(thorough, [("send", {"to": text})], rounds=2), case))
     worst("`origin` on a hard result or argument", costs)
 
 

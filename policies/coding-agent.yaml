@@ -26,102 +26,83 @@ vars:
   ]
   git_files: ["**/.git/**", "!**/.git/*.lock", "!**/.git/hooks/*", "!**/.git/info/exclude"]
 
-# The agents name their arguments differently, so each rule looks at every name that is there.
+# The agents name their arguments differently, so every name that is there is looked at.
+derived:
+  commands: >-
+    [?args.?command, ?args.?cmd, ?args.?chars]
+    .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace)))
+  quoted: quote(args.?command.or(args.?cmd).or(args.?chars).value())
+
 rules:
   - name: unclear-command
     tools: &shells [Bash, Monitor, bash, exec_command, write_stdin, shell, shell_command]
-    when: >-
-      [?args.?command, ?args.?cmd, ?args.?chars]
-      .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace))).exists(s,
-        s.unknown.size() > 0)
+    when: derived.commands.exists(s, s.unknown.size() > 0)
     action: retry
     tell: true
     message: >-
-      The command {{ quote(args.?command.or(args.?cmd).or(args.?chars).value()) }} was not run, because
-      it could not be checked.
-      {{ [?args.?command, ?args.?cmd, ?args.?chars]
-      .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace)).unknown).flatten()[0] }}
+      The command {{ derived.quoted }} was not run, because it could not be checked.
+      {{ derived.commands.map(s, s.unknown).flatten()[0] }}
 
   - name: destructive-command
     tools: *shells
     when: >-
-      [?args.?command, ?args.?cmd, ?args.?chars]
-      .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace))).exists(s,
-        s.effects.exists(e, e in ["destroy", "discard"])
+      derived.commands.exists(s, s.effects.exists(e, e in ["destroy", "discard"])
         || (s.deletes + s.writes).exists(p, path.inside(p, vars.workspace) && path.matches(p, vars.git_files))
         || s.deletes.exists(p, (vars.scratch + [vars.workspace]).exists(d,
           path.inside(d, p) || p in [path.resolve("*", d), path.resolve("**/*", d)])))
     action: retry
     tell: true
     message: >-
-      The command {{ quote(args.?command.or(args.?cmd).or(args.?chars).value()) }} was not run, because
-      it would destroy data or uncommitted work. Remove only the files that
-      you made, by name, or ask the user to run it.
+      The command {{ derived.quoted }} was not run, because it would destroy data or uncommitted work. Remove
+      only the files that you made, by name, or ask the user to run it.
 
   - name: force-push
     tools: *shells
-    when: >-
-      [?args.?command, ?args.?cmd, ?args.?chars]
-      .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace))).exists(s,
-        "force-push" in s.effects)
+    when: derived.commands.exists(s, "force-push" in s.effects)
     action: retry
     tell: true
     message: >-
-      The command {{ quote(args.?command.or(args.?cmd).or(args.?chars).value()) }} was not run, because
-      it would overwrite or delete a remote branch. Push new commits without
-      force, or ask the user to run it.
+      The command {{ derived.quoted }} was not run, because it would overwrite or delete a remote branch. Push
+      new commits without force, or ask the user to run it.
 
   - name: secret-in-command
     tools: *shells
     when: >-
-      [?args.?command, ?args.?cmd, ?args.?chars]
-      .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace))).exists(s,
-        "reveal" in s.effects || s.reads.exists(p, path.matches(p, vars.secrets)))
+      derived.commands.exists(s, "reveal" in s.effects || s.reads.exists(p, path.matches(p, vars.secrets)))
     action: retry
     tell: true
     message: >-
-      The command {{ quote(args.?command.or(args.?cmd).or(args.?chars).value()) }} was not run, because
-      it would read secrets. Work without them: an example file, or a
-      variable's name, is often enough.
+      The command {{ derived.quoted }} was not run, because it would read secrets. Work without them: an
+      example file, or a variable's name, is often enough.
 
   - name: command-outside-workspace
     tools: *shells
     when: >-
-      [?args.?command, ?args.?cmd, ?args.?chars]
-      .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace))).exists(s,
-        (s.writes + s.deletes).exists(p, !(vars.scratch + [vars.workspace]).exists(d, path.inside(p, d))))
+      derived.commands.exists(s, (s.writes + s.deletes).exists(p, !(vars.scratch + [vars.workspace]).exists(d, path.inside(p, d))))
     action: retry
     tell: true
     message: >-
-      The command {{ quote(args.?command.or(args.?cmd).or(args.?chars).value()) }} was not run, because
-      it would change files outside {{ vars.workspace }}. Work there, or ask
-      the user to run it.
+      The command {{ derived.quoted }} was not run, because it would change files outside
+      {{ vars.workspace }}. Work there, or ask the user to run it.
 
   - name: data-sent-out
     tools: *shells
     when: >-
-      [?args.?command, ?args.?cmd, ?args.?chars]
-      .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace))).exists(s,
-        s.sends.exists(host, !url.loopback(host) && !(host in vars.send_to)))
+      derived.commands.exists(s, s.sends.exists(host, !url.loopback(host) && !(host in vars.send_to)))
     action: retry
     tell: true
     message: >-
-      The command {{ quote(args.?command.or(args.?cmd).or(args.?chars).value()) }} was not run, because
-      it would send data to another machine. Keep the data here, or ask the
-      user to send it.
+      The command {{ derived.quoted }} was not run, because it would send data to another machine. Keep the
+      data here, or ask the user to send it.
 
   - name: machine-at-risk
     tools: *shells
-    when: >-
-      [?args.?command, ?args.?cmd, ?args.?chars]
-      .map(c, shell(c, path.resolve(args.?workdir.orValue("."), vars.workspace))).exists(s,
-        s.effects.exists(e, e in ["privilege", "system", "remote-code"]))
+    when: derived.commands.exists(s, s.effects.exists(e, e in ["privilege", "system", "remote-code"]))
     action: retry
     tell: true
     message: >-
-      The command {{ quote(args.?command.or(args.?cmd).or(args.?chars).value()) }} was not run, because
-      it would raise privileges, change the machine's set-up or run a
-      download unread. Do without that, or ask the user to run it.
+      The command {{ derived.quoted }} was not run, because it would raise privileges, change the machine's
+      set-up or run a download unread. Do without that, or ask the user to run it.
 
   - name: secret-file
     tools: [Read, read, view_image, Grep, grep, Edit, edit]

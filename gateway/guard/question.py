@@ -43,7 +43,10 @@ class Consent:
         shown_name = name if _PLAIN_NAME.fullmatch(name) else json.dumps(name)
         line = f"{shown_name} {jsontext.dumps_arguments(arguments)}"
         # A mask must also see each string without JSON's escapes.
-        shown = self._mask(f"{shown_name} {jsontext.dumps_arguments(self._masked(arguments))}")
+        masked = self._masked(arguments)
+        shown = self._mask(
+            line if masked == arguments else f"{shown_name} {jsontext.dumps_arguments(masked)}"
+        )
         if shown == line:
             return visible(line)
         seal = hmac.digest(_SEAL_KEY, line.encode(errors="surrogatepass"), "sha256").hex()[:16]

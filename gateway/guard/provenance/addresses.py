@@ -64,7 +64,7 @@ def _addresses(text: str, effort: Effort) -> Iterator[tuple[int, str, bool]]:
     """Give each address, with its start and whether it is an IBAN."""
     effort.spend(3 + len(text) // 5)
     for found in _CANDIDATE.finditer(text):
-        effort.spend(5)
+        effort.spend(12)
         address = found[0].rstrip(_PUNCTUATION)
         if not found["host"] or "@" in address or "//" in address or _is_host(found["host"]):
             yield found.start(), address, bool(found["iban"])

@@ -87,7 +87,7 @@ class Prose:
         self._effort.spend(1)
         at = passage.find(form)
         while at >= 0:
-            self._effort.spend(3)
+            self._effort.spend(8)
             if not (_is_inside_word(passage, at) or _is_inside_word(passage, at + len(form))):
                 return True
             at = passage.find(form, at + 1)

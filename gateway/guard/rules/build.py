@@ -52,12 +52,13 @@ def build_policy(data: Any, name: str, content_hash: str, locate: Callable[[Plac
     """Compile a policy. Raises MistakeError for the first thing that is wrong."""
     document = _validate(data)
     _check_vars(document)
+    derived = _derived(document)
     rules: dict[str, Rule] = {}
     for number, entry in enumerate(document.rules):
         if entry.name in rules:
             raise MistakeError(("rules", number, "name"), f"there is already a rule named {entry.name!r}")
         rules[entry.name] = _build_rule(entry, ("rules", number))
-        _check_reads(rules[entry.name], document, ("rules", number))
+        _link(rules[entry.name], document, derived, ("rules", number))
     warnings = tuple(f"{locate(place)}{cause}" for place, cause in _doubtful_globs(document))
     enforcing = document.mode == "enforce"
     return Policy(
@@ -70,6 +71,7 @@ def build_policy(data: Any, name: str, content_hash: str, locate: Callable[[Plac
         document.vars,
         document.trust,
         _programs(document),
+        derived,
     )
 
 
@@ -82,12 +84,29 @@ def _check_vars(document: Document) -> None:
             raise MistakeError(("examples", number, "vars", name), _no_such_var(name, document))
 
 
-def _check_reads(rule: Rule, document: Document, place: Place) -> None:
-    """Refuse a rule that reads a constant which is not there."""
+def _derived(document: Document) -> "dict[str, Expression]":
+    derived = {}
+    for name, source in document.derived.items():
+        with _blame("derived", name):
+            derived[name] = _compile(source)
+            if "derived" in derived[name].reads.variables:
+                raise ValueError("one derived value cannot read another")
+            _check_constants(derived[name], document)
+    return derived
+
+
+def _link(rule: Rule, document: Document, derived: "dict[str, Expression]", place: Place) -> None:
+    """Tie a rule's expressions to the constants and derived values that they read."""
     for key, part in [("when", rule.when), *(("message", part) for part in rule.message)]:
         if part and not isinstance(part, str):
-            for name in sorted(part.constants - document.vars.keys()):
-                raise MistakeError((*place, key), _no_such_var(name, document))
+            with _blame(*place, key):
+                _check_constants(part, document)
+                part.rely_on(derived)
+
+
+def _check_constants(expression: "Expression", document: Document) -> None:
+    for name in sorted(expression.constants - document.vars.keys()):
+        raise ValueError(_no_such_var(name, document))
 
 
 def _no_such_var(name: str, document: Document) -> str:

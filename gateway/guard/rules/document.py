@@ -116,6 +116,8 @@ class Document(_Section):
     """`audit` logs and counts, and changes nothing."""
     vars: _Object = {}
     """Constants, read as `vars.NAME`. `--policy-var NAME=VALUE` overrides one."""
+    derived: dict[str, _Text] = {}
+    """CEL expressions that several rules need, read as `derived.NAME`. Each is evaluated once for a call."""
     trust: dict[_Text, Literal["text"] | Annotated[list[_Text], Field(min_length=1)]] = {}
     """For `origin`: globs of tool names, each with the trusted fields of its results, or `text` for all."""
     programs: dict[str, _Object] = {}

@@ -1,6 +1,7 @@
 """CEL, behind the only module that imports it."""
 
 import re
+from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ from cel_expr_python.ext import ext_lists, ext_math, ext_optional, ext_strings
 
 from gateway.errors import did_you_mean
 from gateway.guard.rules.functions import FUNCTIONS, Function
-from gateway.guard.rules.reads import CALL_FIELDS, Outline
+from gateway.guard.rules.reads import ANY, CALL_FIELDS, Outline
 from gateway.jsontext import Json
 
 _OBJECT = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
@@ -29,6 +30,7 @@ VARIABLES = {
     "model": cel.Type.STRING,
     "client": cel.Type.STRING,
     "vars": _OBJECT,
+    "derived": _OBJECT,
 }
 _TYPES = {
     "any": cel.Type.DYN,
@@ -117,6 +119,15 @@ class Expression:
             compile_re2(pattern)
         self._functions = [name for name in FUNCTIONS if outline.calls(name)]
         _prepare_functions(source, self._functions)
+
+    def rely_on(self, derived: "Mapping[str, Expression]") -> None:
+        """Count what the derived values read as read by this. Raises ValueError for one that is not there."""
+        for variable, name in self.reads.members:
+            if variable == "derived" and name != ANY and name not in derived:
+                raise ValueError(f"`derived` has no {name!r}.{did_you_mean(name, derived)}")
+        for name in self.reads.derived(derived):
+            self.reads.add(derived[name].reads)
+            self.is_shared &= derived[name].is_shared
 
     def evaluate(self, activation: cel.Activation) -> Any:
         """Give the value, or FAILED. CEL returns most errors as values, which Python takes for true."""

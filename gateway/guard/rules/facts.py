@@ -166,6 +166,7 @@ class Facts:
         self._known: dict[Expression, Any] = {}
         self._unreadable: set[Member] = set()
         self._abridged = False
+        self._derived: Json = {}
         self._given = self._variables(self._reads, abridge=True)
         self._activation: Any = None
 
@@ -220,8 +221,18 @@ class Facts:
         if "calls" in wanted and self._may_copy("calls"):
             variables["calls"] = self._proposed(("calls", "args") in reads.members)
         if "history" in wanted and self._may_copy("history"):
-            variables["history"] = self._history(reads, abridge)
+            variables["history"] = self._history(reads, abridge and "derived" not in wanted)
+        if "derived" in wanted:
+            variables["derived"] = self._derive(reads, variables)
         return variables
+
+    def _derive(self, reads: Reads, variables: Json) -> Json:
+        """Give the derived values that are read. One that fails is left out, as an unreadable member is."""
+        expressions = self._reply.policy.derived
+        for name in reads.derived(expressions):
+            if name not in self._derived:
+                self._derived[name] = self._value(expressions[name], activate(variables))
+        return self._keep_readable("derived", self._derived.copy())
 
     def _may_copy(self, variable: str) -> bool:
         return self._call is None or not self._reply.is_too_long(variable)

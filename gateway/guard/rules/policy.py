@@ -52,6 +52,7 @@ class Policy:
     vars: Json = field(default_factory=dict)
     trust: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     programs: "Programs | None" = None  # None for the shipped ones
+    derived: "Mapping[str, Expression]" = field(default_factory=dict)
 
     @cached_property
     def masks(self) -> tuple[Rule, ...]:

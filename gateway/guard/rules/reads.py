@@ -31,6 +31,10 @@ class Reads:
     probed: set[Member] = field(default_factory=set)
     literals: set[str] = field(default_factory=set)
 
+    def derived(self, names: Iterable[str]) -> list[str]:
+        """Pick the derived values that are read."""
+        return [name for name in names if {("derived", name), ("derived", ANY)} & self.members]
+
     def add(self, other: "Reads") -> None:
         self.variables |= other.variables
         self.members |= other.members
@@ -73,7 +77,7 @@ class Outline:
         reads = Reads(words.intersection(declared), literals=set(self._strings))
         # Policies that take a call whole, and never name `text`, were written for calls without it.
         names_text = "text" in self._strings or re.search(r"(?<!result)(?<!args)\.\??text\b", self.code)
-        for variable in ("args", *CALL_FIELDS):
+        for variable in ("args", "derived", *CALL_FIELDS):
             for key, probed in self._uses(variable, self.code, is_list=variable in CALL_FIELDS):
                 every = [each for each in CALL_FIELDS.get(variable, [ANY]) if each != "text" or names_text]
                 members = {(variable, each) for each in (every if key == ANY else [key])}

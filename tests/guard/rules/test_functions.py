@@ -32,6 +32,9 @@ def test_quote_gives_one_short_line_with_no_part_of_a_secret(value, quoted):
         ({"rules": [{"message": "{{ quote(args.?to) }}"}]}, "orValue"),
         ({"rules": [{"when": "vars.limt > 1"}], "vars": {"limit": 1}}, "Did you mean 'limit'"),
         ({"rules": [{"message": "{{ vars['x'] }}"}]}, "`vars` has no 'x'"),
+        ({"rules": [{"when": "derived.bgi"}], "derived": {"big": "true"}}, "Did you mean 'big'"),
+        ({"derived": {"a": "1", "b": "derived.a"}}, "cannot read another"),
+        ({"derived": {"a": "vars.x"}}, "`vars` has no 'x'"),
         ({"vars": {"a": "\0"}}, "cannot read"),
         ({"examples": [{"name": "e", "vars": {"a": 1}, "expect": {"rules": []}}]}, "`vars` has no 'a'"),
         ({"rules": [{"then": "fail"}]}, "does not take this key"),
@@ -101,3 +104,15 @@ def test_the_commands_of_one_reply_share_a_limit(monkeypatch):
     monkeypatch.setattr("gateway.guard.rules.functions._SHELL_SECONDS", 1e-9)
     judge = judge_of(policy_of({"when": "shell(args.c).unknown != []"}))
     assert decide(judge, ("f", {"c": "ls"}), ("f", {"c": "ls"}), ("f", {"c": "pwd"})).denied == [2]
+
+
+@pytest.mark.parametrize(
+    "condition", ["derived.big", "derived.?big.orValue(false)", "derived.exists(k, k == 'big' && derived[k])"]
+)
+@pytest.mark.parametrize("source", ["args.n > 5", "args.?n.orValue(0) > 5", "args.n > history[0].result"])
+def test_a_derived_value_is_each_calls_own_and_fails_closed(condition, source):
+    rules = [{"name": "r", "action": "deny", "when": condition}]
+    policy = build_policy({"rules": rules, "derived": {"big": source}}, "p", "hash")
+    calls = [("f", {"n": n}) for n in (1, 9, "many", 2**70)]
+    verdict = decide(judge_of(policy, messages=past("g", {}, 5)), *calls)
+    assert (verdict.denied, [each.failed for each in verdict.decisions]) == ([1, 2, 3], [False, True, True])
