@@ -36,7 +36,7 @@ _JSON_TYPE_NAMES = {
 }
 _WORDS = {"null": None, "true": True, "false": False}
 _LOOSE_NUMBER = re.compile(r"[+-]?(?:[0-9]++|(?P<decimal>[0-9]*+\.[0-9]*+))")
-_SEPARATORS = re.compile(r"[\s_.:/-]")
+_SEPARATORS = re.compile(r"""[\s_.:/"'-]""")
 _QUALIFIED_NAME = re.compile(r"(?i:functions|default_api)[_.:/](?P<numbered>(?P<name>.+?)(?:[_:]\d+)?)")
 _SCALARS = ("string", "integer", "number", "boolean")
 _CONTAINERS = frozenset({"array", "object"})

@@ -6,7 +6,7 @@ from gateway.events import Content
 from gateway.parsing.builder import BrokenCallError, CallBuilder
 from gateway.parsing.format import Grammar, ToolFormat
 from gateway.parsing.grammars.json_calls import JsonCalls
-from gateway.parsing.grammars.literals import refuse_more_arguments
+from gateway.parsing.grammars.literals import refuse_more_arguments, refuse_object_of_arguments
 from gateway.parsing.grammars.tags import Tags
 from gateway.parsing.markers import any_of
 from gateway.parsing.reading import Reading
@@ -15,6 +15,7 @@ from gateway.parsing.scanner import Steps
 _JSON_CALLS = JsonCalls()
 _JSON_STARTS = any_of("{", "[␣{")
 _NEXT_OBJECT = any_of("{", ";", ",␣{")
+_NEXT_MEMBER = any_of(',␣"…"␣:')
 _SEPARATORS = any_of(";", ",")
 _OBJECT = any_of("{")
 _STRUCTURE = any_of("{", "[", "<", "</", "```")
@@ -147,12 +148,14 @@ class _RunReader:
         """Refuse a call whose arguments seem whole, if more of it follows or may have been cut off."""
         scanner, tool_format = self._scanner, self._format
         if closed:
-            if isinstance(grammar, Tags) and (yield from scanner.peek(any_of(*grammar.pair.open))):
+            more = any_of(*grammar.pair.open) if isinstance(grammar, Tags) else _NEXT_MEMBER
+            if (yield from scanner.peek(more)):
                 raise BrokenCallError
             return
         if tool_format.call.close and scanner.cut and scanner.ran_out:
             raise BrokenCallError
         if tool_format.runs_on and (yield from scanner.peek(_NEXT_OBJECT)):
+            yield from refuse_object_of_arguments(self._builder)
             return
         if not tool_format.call.close:
             yield from refuse_more_arguments(scanner, "{", "]")

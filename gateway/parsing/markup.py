@@ -5,7 +5,15 @@ from functools import cached_property
 
 from gateway.parsing.markers import Markers, any_of
 
-_STRAY_TAGS = ("</function…>", "</tool…>", "</invoke>", "</parameter>", "</arg_value>")
+_STRAY_TAGS = (
+    "</function…>",
+    "</tool…>",
+    "</invoke>",
+    "</parameter>",
+    "</arg_value>",
+    "</｜DSML｜…>",
+    "[/TOOL_CALLS]",
+)
 
 
 @dataclass(frozen=True, init=False)
@@ -57,7 +65,7 @@ class CallMarkup:
     @cached_property
     def leftovers(self) -> tuple[str, ...]:
         """What is framing if it follows a whole call: closers, also unfinished ones and other formats'."""
-        if not self.closers:
+        if not (self.closers or self.call.open):
             return self.trailers
         unfinished = [closer[:-1] + "\n" for closer in self.closers if closer.endswith(">")]
         return (*self.closers, *self.trailers, *unfinished, *_STRAY_TAGS)

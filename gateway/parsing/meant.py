@@ -50,7 +50,7 @@ def read_calls_unless_quoted(reading: Reading, tool_format: ToolFormat) -> Steps
     if not (preview.has_calls and quotation.needs_closer):
         reading.emit(Content, preview.text, hold_newlines=True)
     elif reading.prose.closer_is_ahead or (yield from _closes_amid_prose(reading.scanner, quotation)):
-        reading.prose.closer_is_ahead = True
+        reading.prose.closer_is_ahead = not quotation.is_tight
         reading.emit_quoted(preview.text)
     else:
         reading.prose.forget_quotation()
@@ -61,7 +61,9 @@ def read_calls_unless_quoted(reading: Reading, tool_format: ToolFormat) -> Steps
 def _closes_amid_prose(scanner: Scanner, quotation: Quotation) -> Steps[bool]:
     """Look for the end of a quotation, and consume nothing. Output that is cut might have had one."""
     seen: list[str] = []
-    if quotation.ends_with_line:
+    if quotation.is_tight:
+        closes = bool((yield from scanner.peek(any_of(quotation.closer))))
+    elif quotation.ends_with_line:
         closes = False
         while not closes and (yield from scanner.seek(any_of("`", "\n"), seen.append)) == "`":
             seen.append((yield from scanner.run(_TICKS)))

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
-_TOKEN = re.compile(r"\n[ \t]*(?P<block_quote>>)?|(?P<run>`+|~{3,})")
+_TOKEN = re.compile(r"\n[ \t]*(?P<block_quote>(?:(?:[-*+]|\d{1,9}[.)]) ++)?>)?|(?P<run>`+|~{3,})")
 _LANGUAGE = re.compile(r"[\w+-]*[ \t\r]*(?:\n|\Z)")
 _NO_MORE_TICKS = re.compile(r"[^`\n]*(?:\n|\Z)")
 _LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
 _WORD = re.compile(r"\w")
 _ONLY_A_FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[\w+-]*\s*")
+_QUOTE_MARKS = {' "': '"', " '": "'", "“": "”", "「": "」", "<code>": "</code>"}
 _SHORTEST_FENCE = 3
 _MAX_UNREAD_PIECES = 256
 
@@ -19,6 +20,7 @@ class Quotation:
     ends_with_line: bool = False  # inline code that is still open there was none
     needs_closer: bool = True
     leads: bool = False  # it is a fence, and no prose came before it
+    is_tight: bool = False  # its marks count only where they touch the call
 
 
 class Prose:
@@ -50,7 +52,12 @@ class Prose:
             return Quotation(self._fence, leads=may_lead and bool(_ONLY_A_FENCE.fullmatch(text)))
         if self._in_block_quote:
             return Quotation("\n\n", needs_closer=False)
-        return Quotation(self._ticks, ends_with_line=True) if self._ticks else None
+        if self._ticks:
+            return Quotation(self._ticks, ends_with_line=True)
+        marks = _QUOTE_MARKS.items()
+        return next(
+            (Quotation(closer, is_tight=True) for opener, closer in marks if text.endswith(opener)), None
+        )
 
     def forget_quotation(self) -> None:
         """What looked like one has no end, so it hides nothing."""

@@ -14,6 +14,7 @@ NAME_KEYS = ("name", "tool_name", "tool", "function")
 _USUAL_KEYS = ("arguments", "parameters")
 ARGUMENT_KEYS = (*_USUAL_KEYS, "args", "params", "input")
 LABEL_KEYS = ("type", "id", "tool_call_id", "index")  # they say nothing about what the call does
+_AROUND_A_KEY = " \n\"'"
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,99})?")
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None}
 _PLAIN_TYPES = {str: ("string",), int: ("integer", "number")}
@@ -29,6 +30,8 @@ def offered_name(written: object, tools: Toolset) -> str | None:
 def plainly_fits(call: MendedCall, tools: Toolset) -> bool:
     """A cheap test that most good calls pass. It reads no more of the schema than the type of a member."""
     if call.name not in tools or not call.arguments.keys().isdisjoint(ARGUMENT_KEYS):
+        return False
+    if any(key != key.strip(_AROUND_A_KEY) for key in call.arguments):
         return False
     return all(
         tools.stated_type(call.name, key) in _PLAIN_TYPES.get(type(value), ())
@@ -47,6 +50,9 @@ def fit_call(call: MendedCall, tools: Toolset) -> MendedCall:
     arguments = _unwrapped(call.arguments, name, schema, tools)
     if arguments is not call.arguments:
         kinds += ("envelope",)
+    if (stripped := _with_keys_stripped(arguments, schema)).keys() != arguments.keys():
+        arguments = stripped
+        kinds += ("name",)
     typed = _typed(arguments, schema)
     if typed is not arguments:
         kinds += ("type",)
@@ -124,6 +130,16 @@ def _unwrapped(arguments: Json, name: str, schema: Schema, tools: Toolset) -> Js
     if key in schema.declared_keys() or not (names_the_tool and isinstance(inner, dict)):
         return arguments
     return inner if keys_fit(inner, schema) else arguments
+
+
+def _with_keys_stripped(arguments: Json, schema: Schema) -> Json:
+    """Without the quotes or blanks that a tag holds around a declared key, unless two keys then meet."""
+    declared = schema.declared_keys()
+    stripped: Json = {}
+    for key, value in arguments.items():
+        is_slip = key not in declared and key.strip(_AROUND_A_KEY) in declared
+        stripped[key.strip(_AROUND_A_KEY) if is_slip else key] = value
+    return stripped if len(stripped) == len(arguments) else arguments
 
 
 def _typed(value: Any, schema: Schema) -> Any:

@@ -30,6 +30,7 @@ _HEAD = re.compile(
     r"""(?:call:|<function=|["'])?(?P<name>\w[\w.:-]*+)["']?>?(?:[\s(]|\[ARGS\]|<[|｜][^<>]*>|<tool_sep>|```(?:json)?)*+"""
 )
 _LEFT_OVER = "text is left over after its arguments"
+_NEXT_MEMBER = re.compile(r'\s*+,\s*+"[^"]*+"\s*+:')
 _PROSE = re.compile(r"\s*\n\s*[^\W\d_]+[ ,.]")
 
 
@@ -64,7 +65,7 @@ class _JsonCallReader:
             after_closer = self._skip_framing()
             if self._position == len(self._text):
                 return calls, ""
-            if self._marked and after_closer and self._markers.whole.search(self._text, after_closer) is None:
+            if self._marked and after_closer and self._is_prose(after_closer):
                 return calls, self._text[after_closer:]
             if self._marked and not self._closers.markers and (rest := self._prose_from(end)):
                 return calls, rest
@@ -87,6 +88,9 @@ class _JsonCallReader:
             if self._closers.whole.match(self._text, self._position):
                 after_closer = found.end()
             self._position = found.end()
+
+    def _is_prose(self, start: int) -> bool:
+        return not (self._markers.whole.search(self._text, start) or _NEXT_MEMBER.match(self._text, start))
 
     def _prose_from(self, end: int) -> str:
         """In a format with no closer, only a sentence on a line of its own is surely not part of the call."""

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from gateway.jsontext import Json
 from gateway.parsing.builder import BrokenCallError, CallBuilder
-from gateway.parsing.grammars.literals import refuse_more_arguments
+from gateway.parsing.grammars.literals import refuse_more_arguments, refuse_object_of_arguments
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Steps
 
 _COMMA = any_of(",")
 _CLOSER = any_of("]")
+_OBJECT = any_of("{")
 
 
 def read_listed_call(
@@ -21,6 +22,7 @@ def read_listed_call(
         arguments = yield from read_call(builder)
         yield from scanner.spaces()
         yield from refuse_more_arguments(scanner)
+        yield from refuse_object_of_arguments(builder)
     except BrokenCallError as error:
         if not builder.can_go_on(error) or (needs_comma and not (yield from scanner.peek(_COMMA))):
             raise
@@ -43,8 +45,9 @@ def read_list(builder: CallBuilder, read_call: Callable[[CallBuilder], Steps[Jso
         if (yield from scanner.take(_CLOSER)) or scanner.ran_out:
             if failed:  # no good call came after it, so the rest of the list is part of its text
                 raise BrokenCallError
+            yield from scanner.take(_CLOSER)  # a doubled one
             return
-        if not comma:
+        if not (comma or (yield from scanner.peek(_OBJECT))):
             if builder.markup.all_or_nothing and not builder.markup.closers:
                 raise BrokenCallError
             return

@@ -4,13 +4,16 @@ import re
 from collections.abc import Callable
 
 from gateway.jsontext import MAX_DEPTH
-from gateway.parsing.builder import BrokenCallError
+from gateway.parsing.builder import BrokenCallError, CallBuilder
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Scanner, Steps
 
-_MORE_ARGUMENTS = ("}", ")", '"', "'", ',␣"', ",␣'")
+_MORE_ARGUMENTS = ("}", ")", '"', "'", ',␣"', ",␣'", ']␣,␣"')
 _AFTER_A_WORD = any_of("=", ":", "(", "{", "]", "<")
 _KEY = re.compile(r",\s*\w+\s*")
+_NEXT_OBJECT = any_of("{", ",␣{")
+_FIRST_KEY = re.compile(r',?\s*\{\s*"(?P<key>[^"]*)"\s*')
+_KEYS_OF_A_CALL = ("name", "tool_name", "arguments", "parameters", "type", "id", "tool_call_id", "index")
 
 
 def read_items(
@@ -40,6 +43,17 @@ def refuse_more_arguments(scanner: Scanner, *others: str) -> Steps[None]:
             return
     if marker:
         raise BrokenCallError
+
+
+def refuse_object_of_arguments(builder: CallBuilder) -> Steps[None]:
+    """Raise if the next object, which may be another call, begins with an argument of this one."""
+    if (yield from builder.scanner.peek(_NEXT_OBJECT)):
+        text, _ = yield from builder.scanner.look(any_of(":"))
+        first = _FIRST_KEY.fullmatch(text)
+        if first is None or first["key"] in _KEYS_OF_A_CALL or first["key"] in builder.tools:
+            return
+        if first["key"] in builder.schema.declared_keys():
+            raise BrokenCallError
 
 
 def expect(scanner: Scanner, *markers: str) -> Steps[str]:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gateway.jsontext import Json
@@ -13,6 +14,7 @@ from gateway.parsing.grammars.lists import read_list, read_listed_call
 from gateway.parsing.grammars.literals import expect, read_items
 from gateway.parsing.markers import any_of
 from gateway.parsing.scanner import Scanner, Steps
+from gateway.toolset import Schema
 
 _NAME = re.compile(r"[\w.-]*")
 _WORD = re.compile(r"[\w.+-]*")
@@ -53,28 +55,33 @@ class PythonCalls:
         builder.start((yield from _read_name(scanner)))
         members = Arguments(builder)
         try:
-            yield from self.read_arguments(scanner, members.put)
+            yield from self.read_arguments(scanner, members.put, builder.schema)
         except BrokenCallError:
             if builder.markup.bare or scanner.ran_out:
                 raise
             raise BrokenCallError(read_to_end=(yield from _skip_arguments(builder))) from None
         return members.close()
 
-    def read_arguments(self, scanner: Scanner, put: Callable[[str, Any], None]) -> Steps[None]:
+    def read_arguments(
+        self, scanner: Scanner, put: Callable[[str, Any], None], schema: Schema
+    ) -> Steps[None]:
         def read_argument() -> Steps[None]:
             key = yield from scanner.run(_NAME)
             yield from expect(scanner, "=")
             if not key:
                 raise BrokenCallError
-            put(key, (yield from self._value(scanner, 1)))
+            put(key, (yield from self._value(scanner, 1, partial(schema.member, key))))
 
         yield from read_items(scanner, ")", read_argument, 0)
 
-    def _value(self, scanner: Scanner, depth: int) -> Steps[Any]:
+    def _value(self, scanner: Scanner, depth: int, schema: Callable[[], Schema] = Schema) -> Steps[Any]:
         yield from scanner.spaces()
         marker = yield from scanner.take(any_of(*_QUOTES, *_BRACKETS, 'r"', "r'"))
         if marker is None:
-            return self._word((yield from scanner.run(_WORD)))
+            word = yield from scanner.run(_WORD)
+            value = self._word(word)
+            loses_spelling = type(value) is int and str(value) != word  # `007`, `0x10`
+            return word if loses_spelling and schema().types == {"string"} else value
         if marker in _BRACKETS:
             return (yield from self._container(scanner, marker, depth))
         text = yield from self._string(scanner, marker.removeprefix("r"))
@@ -103,6 +110,7 @@ class PythonCalls:
 
     def _string(self, scanner: Scanner, quote: str) -> Steps[str]:
         pieces: list[str] = []
+        has_inner_quote = False
         line_end = ("\n",) if len(quote) == 1 and not self.sloppy else ()
         markers = any_of(quote, "\\\\", "\\\n", "\\" + quote[0], *line_end)
         while True:
@@ -116,6 +124,10 @@ class PythonCalls:
                 text += yield from scanner.spaces()
                 if (yield from scanner.peek(any_of(",", ":", *_BRACKETS.values()))):
                     return "".join(pieces)
+                joiners = ("+",) if text == quote else ("+", quote)
+                if not has_inner_quote and (yield from scanner.peek(any_of(*joiners))):
+                    raise BrokenCallError  # two strings that Python would join, or quotes inside one
+                has_inner_quote = True
             pieces.append(text)
 
     def _word(self, word: str) -> Any:
@@ -143,7 +155,7 @@ def parse_call_list(text: str) -> list[tuple[str, Json]]:
 
     def read_call() -> Steps[None]:
         calls.append(((yield from _read_name(scanner)), {}))
-        yield from PythonCalls().read_arguments(scanner, calls[-1][1].__setitem__)
+        yield from PythonCalls().read_arguments(scanner, calls[-1][1].__setitem__, Schema())
 
     try:
         next(expect(scanner, "["), None)

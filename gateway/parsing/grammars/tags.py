@@ -15,7 +15,10 @@ from gateway.parsing.scanner import Steps
 from gateway.toolset import Schema
 
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
-_MISSPELT_CLOSER = re.compile(r"</[^<>\s]*param[^<>\s]*>?\s*\Z")
+_FINAL_CLOSING_TAG = re.compile(r"</(?P<name>[^<>\s]*+)>?\s*\Z")
+_FIRST_TAG = re.compile(r"\s*+(?P<words><?[^<>\s]++(?: name=[^<>\n]++)?)(?:>|</)")  # its `<` may be lost
+_ARGUMENTS_IN_NAME = re.compile(r"[({]")
+_WORDS = re.compile(r"[\w.-]+")
 _TOOL_NAME = re.compile(r"\w")
 _CDATA = Span("<![CDATA[", "]]>")
 _STATED_STRING = ("string", "str", "true")  # DSML says `string="true"`
@@ -48,7 +51,7 @@ class Tags:
             raise BrokenCallError
         # With no argument after the name, only an offered tool tells a call from prose that names markers.
         doubtful = (marker is None and self.name) or (like_prose and marker not in self.pair.open)
-        if doubtful and name not in builder.tools:
+        if name not in builder.tools and (doubtful or _ARGUMENTS_IN_NAME.search(name)):
             raise BrokenCallError
         builder.start(name)
         members, schema = Arguments(builder), builder.schema
@@ -131,6 +134,8 @@ class _Value:
             elif (yield from self._closes() if marker in grammar.pair.close else self._next_pair()):
                 if not self._members.reporting and _has_doubled_closer("".join(self._pieces), grammar):
                     raise BrokenCallError
+                if self._has_swallowed_argument():
+                    raise BrokenCallError
                 self._members.put(self._key, self._typed(self._text()))
                 return
 
@@ -192,11 +197,29 @@ class _Value:
             key = found[0]["name"]
             is_new = key != self._key and key not in self._members.values
             if is_new and (key in self._declared or not self._declared):
-                if not self._grammar.unclosed_values or _MISSPELT_CLOSER.search("".join(self._pieces)[-64:]):
+                if not self._grammar.unclosed_values or self._ends_in_misspelt_closer():
                     raise BrokenCallError
                 return True
         self._add(self._scanner.advance(len(opener)))
         return False
+
+    def _ends_in_misspelt_closer(self) -> bool:
+        value = "".join(self._pieces)
+        tag = _FINAL_CLOSING_TAG.search(value[-64:])
+        if tag is None or "param" in tag["name"]:
+            return bool(tag)
+        return tag["name"] in (self._key, "arg_value") and f"<{tag['name']}" not in value
+
+    def _has_swallowed_argument(self) -> bool:
+        """Whether the value was closed earlier, before another argument whose opener is miswritten."""
+        grammar = self._grammar
+        value = "".join(self._pieces).partition(_CDATA.open[0])[0]
+        closer = any_of(*grammar.pair.close).whole.search(value)
+        tag = closer and _FIRST_TAG.match(value, closer.end())
+        if not (closer and tag) or closer[0].replace("</", "<").rstrip(">") in value[: closer.start()]:
+            return False
+        keys_to_come = self._declared - {self._key, *self._members.values}
+        return tag[0].strip() in grammar.key.end or not keys_to_come.isdisjoint(_WORDS.findall(tag["words"]))
 
     def _next_call(self) -> str:
         """The call that the value has run into. After prose it may be an example, and is left as text."""
