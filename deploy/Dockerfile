@@ -18,7 +18,7 @@ RUN /opt/turngate/bin/pip install --no-deps . \
 FROM ${BASE}
 COPY --from=build /opt/turngate /opt/turngate
 # A hub tokenizer is cached under /tmp, the only folder that turngate may need to write to.
-ENV PATH=/opt/turngate/bin:/usr/local/bin:/usr/bin:/bin HF_HOME=/tmp/huggingface TURNGATE_HOST=0.0.0.0
+ENV PATH=/opt/turngate/bin:/usr/local/bin:/usr/bin:/bin HF_HOME=/tmp/huggingface TURNGATE_HOST=::
 USER 65532:65532
 EXPOSE 8090
 ENTRYPOINT ["turngate"]

@@ -11,6 +11,9 @@ keys:
   # With false, `api-keys` is not read, and a client's own key goes on to the backend.
   checkClients: true
 
+# A Secret of the type kubernetes.io/tls. With it, the Service speaks HTTPS.
+tlsSecret: ""
+
 # The text of each policy by its name, as in --set-file policies.refunds=refunds.yaml. An edit replaces no pod.
 # All apply to every model, unless `settings.policy` is given. With neither, policy/policy.yaml audits.
 policies: {}

@@ -24,7 +24,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{/* turngate's --config file. Fails on a value that would be ignored, or would put a key in a ConfigMap. */}}
 {{- define "turngate.config" -}}
 {{- $settings := deepCopy .Values.settings }}
-{{- range list "backend" "host" "port" "metrics_port" "api_key_file" "backend_api_key_file" }}
+{{- range list "backend" "host" "port" "metrics_port" "api_key_file" "backend_api_key_file" "ssl_certfile" "ssl_keyfile" }}
   {{- if hasKey $settings . }}{{ fail (printf "settings.%s is set by the chart. Remove it." .) }}{{ end }}
 {{- end }}
 {{- range list "api_key" "backend_api_key" }}

@@ -1,3 +1,4 @@
+{{- $scheme := empty .Values.tlsSecret | ternary "HTTP" "HTTPS" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,12 +30,16 @@ spec:
           args:
             - serve
             - {{ required "Set backend to the URL of the model server." .Values.backend | print "--backend=" | quote }}
-            - --host=0.0.0.0
+            - "--host=::" # IPv6 and IPv4
             - --port=8000
             - --metrics-port=8091
             - --config=/etc/turngate/config/config.yaml
             {{- if .Values.keys.checkClients }}
             - --api-key-file=/etc/turngate/keys/api-keys
+            {{- end }}
+            {{- if .Values.tlsSecret }}
+            - --ssl-certfile=/etc/turngate/tls/tls.crt
+            - --ssl-keyfile=/etc/turngate/tls/tls.key
             {{- end }}
           env:
             - name: TURNGATE_BACKEND_API_KEY
@@ -47,11 +52,11 @@ spec:
             - {name: gateway, containerPort: 8000}
             - {name: gateway-metrics, containerPort: 8091}
           readinessProbe:
-            httpGet: {path: /ready, port: gateway}
+            httpGet: {path: /ready, port: gateway, scheme: {{ $scheme }} }
             periodSeconds: 5
             timeoutSeconds: 10
           livenessProbe:
-            httpGet: {path: /health, port: gateway}
+            httpGet: {path: /health, port: gateway, scheme: {{ $scheme }} }
             timeoutSeconds: 10
             failureThreshold: 6
           lifecycle:
@@ -76,6 +81,9 @@ spec:
             {{- if .Values.keys.checkClients }}
             - {name: keys, mountPath: /etc/turngate/keys, readOnly: true}
             {{- end }}
+            {{- if .Values.tlsSecret }}
+            - {name: tls, mountPath: /etc/turngate/tls, readOnly: true}
+            {{- end }}
       volumes:
         - name: policy
           configMap:
@@ -90,4 +98,9 @@ spec:
           secret:
             secretName: {{ .Values.keys.secret | quote }}
             items: [{key: api-keys, path: api-keys}]
+        {{- end }}
+        {{- with .Values.tlsSecret }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
         {{- end }}

@@ -6,6 +6,6 @@ metadata:
 spec:
   selector: {{- include "turngate.selector" . | nindent 4 }}
   ports:
-    - name: http
+    - name: {{ if .Values.tlsSecret }}https{{ else }}http{{ end }}
       port: 8000
       targetPort: gateway

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.deploy.tools import DEPLOY, kustomize, only, pod_of, read_yaml, run
+from tests.deploy.tools import DEPLOY, kustomize, pod_of, read_yaml, run
 
 _ORDINARY = next(yaml.safe_load_all(Path(__file__).with_name("vllm.yaml").read_text()))
 
@@ -64,9 +64,12 @@ def llm_d_decode(*proxy_ports):
     return item
 
 
-def kserve_preset():
-    """A container `main`, whose script puts `args` after its own flags, with HTTP probes and an exec hook."""
-    probe = {"httpGet": {"path": "/health", "port": 8000, "scheme": "HTTP"}}
+def kserve_preset(scheme):
+    """A container `main`, whose script puts `args` after its own flags, with HTTP probes and an exec hook.
+
+    The volume `tls-certs` holds the service's certificate.
+    """
+    probe = {"httpGet": {"path": "/health", "port": 8000, "scheme": scheme}}
     item = deployment(
         "qwen",
         command=["/bin/bash", "-c", 'eval "exec vllm serve /mnt/models --port 8000 $@"', "--"],
@@ -74,8 +77,10 @@ def kserve_preset():
         lifecycle={"preStop": {"exec": {"command": ["/bin/sleep", "15"]}}},
         **dict.fromkeys(("startupProbe", "readinessProbe", "livenessProbe"), probe),
     )
-    pod_of([item])["spec"]["containers"][0]["name"] = "main"
-    return pod_of([item])
+    pod = pod_of([item])
+    pod["spec"]["containers"][0]["name"] = "main"
+    pod["spec"]["volumes"].append({"name": "tls-certs", "secret": {"secretName": "certificate"}})
+    return pod
 
 
 def kubeai_pod(engine):
@@ -122,11 +127,14 @@ def on_a_leader_worker_set(overlay):
     return served(named(objects, "decode")["spec"]["leaderWorkerTemplate"]["workerTemplate"], objects)
 
 
-def on_kserve(overlay):
+def on_kserve(overlay, base_refs=("turngate",), scheme="HTTP"):
     objects = overlay("kserve")
-    config = only(objects, kind="LLMInferenceServiceConfig")["spec"]
-    patch = {"metadata": {"labels": config["labels"]}, "spec": config["template"]}
-    return served(patched(kserve_preset(), patch, "strategic"), objects)
+    pod = kserve_preset(scheme)
+    for name in base_refs:
+        config = named(objects, name)["spec"]
+        patch = {"metadata": {"labels": config.get("labels", {})}, "spec": config["template"]}
+        pod = patched(pod, patch, "strategic")
+    return served(pod, objects)
 
 
 def on_kubeai(_, engine="vllm"):

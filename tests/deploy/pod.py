@@ -23,8 +23,8 @@ PORTS = ("8000", "8001", "8080", "8090", "8091", "8200")
 
 
 def localized(value, names=()):
-    """A copy in which ports are free ones, 0.0.0.0 is the pod's address, and `names` are replaced."""
-    text = json.dumps(value).replace("0.0.0.0", POD_IP)
+    """A copy in which ports are free ones, every address is the pod's, and `names` are replaced."""
+    text = json.dumps(value).replace("--host=::", "--host=0.0.0.0").replace("0.0.0.0", POD_IP)
     for old, new in dict(names).items():
         text = text.replace(old, str(new))
     ports = set()
@@ -43,8 +43,9 @@ def vllm_address(arguments):
 
 
 async def status_of(url):
+    """Like the kubelet, it checks no certificate."""
     with suppress(aiohttp.ClientConnectionError):
-        async with aiohttp.request("GET", url) as response:
+        async with aiohttp.request("GET", url, ssl=False) as response:
             return response.status
 
 
@@ -63,30 +64,34 @@ class Pod:
         [found] = [container for container in self.containers if "vllm" in container["image"]]
         return found
 
+    @property
+    def backend_port(self):
+        return int(self.flag("--backend").rpartition(":")[2])
+
     def flag(self, name):
         """The value that turngate gets for a flag."""
         return dict(flag.split("=", 1) for flag in self.turngate["args"][1:])[name]
 
-    def url(self, port, containers=None):
+    def url(self, port, containers=None, scheme="http"):
         """A name is looked up in every container for a Service or a scraper, and in its own for a probe."""
         if isinstance(port, str):
             declared = [found for each in containers or self.containers for found in each.get("ports", ())]
             port = only(declared, name=port)["containerPort"]
-        return f"http://{POD_IP}:{port}"
+        return f"{scheme.lower()}://{POD_IP}:{port}"
 
     def service_urls(self):
         service = only(self.objects, kind="Service")["spec"]
         assert service["selector"].items() <= pod_of(self.objects)["metadata"]["labels"].items()
-        return [self.url(port["targetPort"]) for port in service["ports"]]
+        scheme = self.turngate["livenessProbe"]["httpGet"].get("scheme", "http")
+        return [self.url(port["targetPort"], scheme=scheme) for port in service["ports"]]
 
     async def passes(self, container, probe):
         action = container[probe]
         if "exec" in action:
             return await (await self.execute(action)).wait() == 0
-        return (
-            await status_of(self.url(action["httpGet"]["port"], [container]) + action["httpGet"]["path"])
-            == 200
-        )
+        request = action["httpGet"]
+        url = self.url(request["port"], [container], request.get("scheme", "http"))
+        return await status_of(url + request["path"]) == 200
 
     async def execute(self, action):
         return await asyncio.create_subprocess_exec(
@@ -94,7 +99,7 @@ class Pod:
         )
 
     async def run_hook(self, container):
-        # turngate's 0.0.0.0 would include 127.0.0.1, but here it stands for the pod's address alone.
+        # turngate's :: would include 127.0.0.1, but here it stands for the pod's address alone.
         action = json.dumps(container["lifecycle"]["preStop"]).replace("127.0.0.1", POD_IP)
         return await self.execute(json.loads(action))
 
@@ -133,9 +138,10 @@ class Pod:
             }
             return maps[volume["configMap"]["name"]]
         if secret := volume.get("secret"):
-            return {
-                item["path"]: self._secrets[secret["secretName"]][item["key"]] for item in secret["items"]
-            }
+            values = self._secrets[secret["secretName"]]
+            if "items" not in secret:
+                return values
+            return {item["path"]: values[item["key"]] for item in secret["items"]}
         return {}
 
     async def vllm_arguments(self):

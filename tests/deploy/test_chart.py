@@ -29,10 +29,6 @@ rules:
 """
 
 
-def backend_of(pod, key):
-    return Vllm(int(pod.flag("--backend").rpartition(":")[2]), key)
-
-
 def policies_in(objects):
     return named([item for item in objects if item["kind"] == "ConfigMap"], "guard-turngate-policies")["data"]
 
@@ -54,7 +50,7 @@ async def test_the_manuals_release_guards_calls_and_reloads_its_policy(tmp_path)
 
     objects = render(REFUNDS)
     pod = Pod(objects, SECRETS, tmp_path)
-    backend = backend_of(pod, "vllm-key")
+    backend = Vllm(pod.backend_port, "vllm-key")
     async with running_turngate(pod, backend) as gateway:
 
         async def reply():
@@ -78,7 +74,7 @@ async def test_the_manuals_release_guards_calls_and_reloads_its_policy(tmp_path)
 async def test_without_a_secret_a_clients_key_goes_on_to_the_backend(tmp_path):
     values = BACKEND | {"keys": {"checkClients": False}, "settings": {"max_body_bytes": 67108864}}
     pod = Pod(rendered_chart(values), {}, tmp_path)
-    backend = backend_of(pod, None)
+    backend = Vllm(pod.backend_port)
     async with running_turngate(pod, backend) as gateway:
         assert (await gateway.chat(KEY)).said.content == "Hello."
         assert backend.seen[-1].headers["Authorization"] == KEY["Authorization"]

@@ -163,9 +163,9 @@ def test_an_llm_d_pod_of_another_shape_fails_the_build(overlay, item):
 
 def test_the_manuals_inference_service_names_the_configuration(overlay):
     service = yaml.safe_load(manual_files()["an inference service"])
-    config = only(overlay("kserve"), kind="LLMInferenceServiceConfig")
+    config = named(overlay("kserve"), service["spec"]["baseRefs"][0]["name"])
     assert service["apiVersion"] == config["apiVersion"]
-    assert service["spec"]["baseRefs"] == [{"name": config["metadata"]["name"]}]
+    assert config["kind"] == "LLMInferenceServiceConfig"
 
 
 def test_a_kubeai_model_with_another_engine_gets_no_pod():

@@ -70,7 +70,7 @@ spec:
           args:
             - serve
             - --backend=http://127.0.0.1:8001
-            - --host=0.0.0.0
+            - "--host=::" # IPv6 and IPv4
             - --port=8000
             - --metrics-port=8091
             - --api-key-file=/etc/turngate/keys/api-keys

@@ -1,6 +1,7 @@
-# For KServe's LLMInferenceService: a configuration named `turngate`, and the policy that it mounts.
+# For KServe's LLMInferenceService: the configurations `turngate` and `turngate-tls`, and the policy.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - config.yaml
+  - tls.yaml
   - ../../policy

@@ -56,7 +56,7 @@ modelServerPods:
         args:
           - serve
           - --backend=http://127.0.0.1:8001
-          - --host=0.0.0.0
+          - "--host=::" # IPv6 and IPv4
           - --port=8000
           - --metrics-port=8091
           - --policy=/etc/turngate/policy/policy.yaml
