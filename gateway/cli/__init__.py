@@ -51,4 +51,4 @@ class _LazyGroup(click.Group):
 )
 @click.version_option(package_name="turngate")
 def main() -> None:
-    """A sidecar between OpenAI clients and a self-hosted model server."""
+    """A sidecar that parses and guards tool calls, between agents and a self-hosted model server."""

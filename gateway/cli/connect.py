@@ -84,7 +84,7 @@ _AGENTS: dict[str, tuple[Callable[[Connection], str], str]] = {
 @click.argument("agent", type=click.Choice(list(_AGENTS)))
 @click.option("--url", default="http://127.0.0.1:8090", show_default=True, help="Where turngate runs.")
 @click.option("--model", metavar="NAME", help="One of the served models. Default: the first.")
-@click.option("--api-key", metavar="KEY", envvar="TURNGATE_API_KEY", show_envvar=True, help="A key for it.")
+@click.option("--api-key", metavar="KEY", envvar="TURNGATE_API_KEY", show_envvar=True, help="turngate's key.")
 def command(agent: str, url: str, model: str | None, api_key: str | None) -> None:
     """Print what a coding agent needs to use a running turngate. Writes no file."""
     url = url.strip().rstrip("/").removesuffix("/v1")

@@ -17,7 +17,7 @@ from gateway.loaders.policy_vars import check_declared, with_vars
 from gateway.request import ChatRequest
 
 _policy_var = click.option(
-    "--policy-var", "assignments", metavar="NAME=VALUE", multiple=True, help="Override one of `vars`."
+    "--policy-var", "assignments", metavar="NAME=VALUE", multiple=True, help="Set a policy's variable."
 )
 
 
@@ -54,7 +54,7 @@ def run_examples(names: tuple[str, ...], assignments: tuple[str, ...]) -> None:
 @click.argument("name", metavar="POLICY")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with each turn's calls and arguments.")
-@click.option("--client", metavar="NAME", default="", help="The name that conditions read as `client`.")
+@click.option("--client", metavar="NAME", default="", help="Judge as for the client of this name.")
 @_policy_var
 def replay(name: str, file: Path, as_json: bool, client: str, assignments: tuple[str, ...]) -> None:
     """Show, by rule, which recorded turns the policy would have changed.

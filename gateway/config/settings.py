@@ -47,18 +47,18 @@ class ModelSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    tool_call_parser: str = _setting("auto", "NAME", "A name from `turngate formats`, `auto` or `none`.")
-    reasoning_parser: str = _setting("auto", "NAME", "A name from `turngate formats`, `auto` or `none`.")
+    tool_call_parser: str = _setting("auto", "NAME", "The format of calls (see `turngate formats`).")
+    reasoning_parser: str = _setting("auto", "NAME", "The format of reasoning (see `turngate formats`).")
     enable_auto_tool_choice: bool = _setting(
         True, None, "When off, calls are kept only for `required` or a named tool."
     )
     tool_strict_level: Literal["auto", "function", "parameter"] = _setting(
-        "auto", None, "The least that is enforced while sampling."
+        "auto", None, "Enforce tool names, or also arguments, while sampling calls that are not strict."
     )
     tokenizer: str | None = _setting(None, "REPO|DIR", "The model's Hugging Face tokenizer files.")
     chat_template: str | None = _setting(None, "FILE", "A template to use in place of the tokenizer's.")
     default_chat_template_kwargs: Annotated[Json, BeforeValidator(_decoded)] = _setting(
-        {}, "JSON", "Template options, under the request's own."
+        {}, "JSON", "Template options. A request's own override them."
     )
     mode: Literal["chat", "tokens"] = _setting(
         "chat", None, "Who renders the prompt: the backend (`chat`) or turngate (`tokens`)."
@@ -86,7 +86,7 @@ class ModelSettings(BaseModel):
     rescue: Literal["auto", "off", "mend", "ask"] = _setting(
         "auto", None, "Mend slips in calls, or also ask once more; `auto`: `ask`, but `off` with token ids."
     )
-    thinking_budget: int | None = _setting(None, "TOKENS", "The most that a reply may reason.", ge=0)
+    thinking_budget: int | None = _setting(None, "TOKENS", "The most reasoning in one attempt.", ge=0)
     stop_loops: Literal["auto", "off", "reasoning", "all"] = _setting(
         "auto", None, "Where exact repetition ends an attempt; `auto`: `reasoning`, but `off` with token ids."
     )
@@ -117,7 +117,7 @@ class ClientSettings(BaseModel):
 
 class Settings(ModelSettings):
     backend: str | None = _setting(None, "URL", "The model server, with or without `/v1`.")
-    backend_kind: BackendKind = _setting("auto", None, "`auto` asks the backend's `/v1/models`.")
+    backend_kind: BackendKind = _setting("auto", None, "The kind of server; `auto` asks its `/v1/models`.")
     alias: Many = _setting((), "GLOB", "Another name for the first served model. Repeatable.")
     backend_api_key: str | None = _setting(None, "KEY", "The backend's own key.", repr=False)
     backend_api_key_file: str | None = _setting(None, "FILE", "Read `--backend-api-key` from a file.")
@@ -133,7 +133,7 @@ class Settings(ModelSettings):
     ssl_keyfile: str | None = _setting(None, "FILE", "Its private key, unless that is in the same file.")
     ssl_ca_certs: str | None = _setting(None, "FILE", "The authorities that sign clients' certificates.")
     ssl_cert_reqs: int = _setting(
-        0, "0|1|2", "A client's certificate is not asked for, optional, or required.", ge=0, le=2
+        0, "0|1|2", "Clients' certificates: 0 none (the default), 1 optional, 2 required.", ge=0, le=2
     )
     api_key: Many = _setting((), "KEY", "A key that clients must send. Repeatable.", repr=False)
     api_key_file: Many = _setting((), "FILE", "Read keys from a file, one a line. Repeatable.")
@@ -149,35 +149,35 @@ class Settings(ModelSettings):
         "A `redis://` server on which replicas share remembered turns (extra `redis`).",
         repr=False,
     )
-    record: bool = _setting(False, None, "Token mode: record rollouts for a trainer.")
+    record: bool = _setting(False, None, "Record rollouts for a trainer. Needs `--mode tokens`.")
     trainer_key: str | None = _setting(None, "KEY", "The key that reads and steers rollouts.", repr=False)
-    memory_bytes: int = _setting(256 * 2**20, "N", "For all that is remembered or recorded here.", gt=0)
+    memory_bytes: int = _setting(256 * 2**20, "N", "Memory for `--remember` and `--record`.", gt=0)
 
     log_level: Literal["debug", "info", "warning", "error"] = _setting(
-        "info", None, "The least that is logged."
+        "info", None, "The lowest level that is logged."
     )
     log_format: Literal["auto", "json", "console"] = _setting(
         "auto", None, "`auto`: JSON unless on a terminal."
     )
     log_bodies: bool = _setting(False, None, "Log requests and replies, without keys and token ids.")
 
-    keepalive: float = _setting(10, "SECONDS", "Between keep-alive comments on an idle stream.", gt=0)
-    idle_timeout: float = _setting(600, "SECONDS", "Of backend silence that ends a stream.", gt=0)
+    keepalive: float = _setting(10, "SECONDS", "Time between keep-alives on an idle stream.", gt=0)
+    idle_timeout: float = _setting(600, "SECONDS", "End a stream whose backend is silent this long.", gt=0)
     client_timeout: float = _setting(
-        60, "SECONDS", "For a client to finish its request, or to read again once it has stopped.", gt=0
+        60, "SECONDS", "Time for a client to send its request, or to read on after a stop.", gt=0
     )
-    drain_timeout: float = _setting(300, "SECONDS", "For running turns to finish after SIGTERM.", ge=0)
+    drain_timeout: float = _setting(300, "SECONDS", "Time for running turns to end after SIGTERM.", ge=0)
 
-    max_body_bytes: int = _setting(32 * 2**20, "N", "Of a request, after decompression (413).", gt=0)
-    max_json_depth: int = _setting(jsontext.MAX_DEPTH, "N", "Of nesting in a request (400).", gt=0, le=250)
-    max_json_brackets: int = _setting(500_000, "N", "Of `[` and `{` in a request, strings too (400).", gt=0)
-    max_tools: int = _setting(1024, "N", "In one request (400).", gt=0)
-    max_held_bytes: int = _setting(16 * 2**20, "N", "For one choice, or one backend event (502).", gt=0)
-    max_requests: int = _setting(4096, "N", "At once (503).", gt=0)
+    max_body_bytes: int = _setting(32 * 2**20, "N", "The largest request, once decompressed.", gt=0)
+    max_json_depth: int = _setting(jsontext.MAX_DEPTH, "N", "A request's deepest nesting.", gt=0, le=250)
+    max_json_brackets: int = _setting(500_000, "N", "The most `[` and `{` in a request.", gt=0)
+    max_tools: int = _setting(1024, "N", "The most tools in a request.", gt=0)
+    max_held_bytes: int = _setting(16 * 2**20, "N", "The most of a reply that may be held back.", gt=0)
+    max_requests: int = _setting(4096, "N", "The most requests at once.", gt=0)
     max_request_memory: int | None = _setting(
         None,
         "BYTES",
-        "For all requests in flight (503). Unset: 3/8 of the container's limit, or else 512 MiB.",
+        "Memory for all requests in flight. Unset: 3/8 of the container's limit, or else 512 MiB.",
         gt=0,
     )
 
