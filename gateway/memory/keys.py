@@ -57,7 +57,7 @@ def delivered_messages(turn: TurnResult) -> list[Json]:
 def _essence(message: Json) -> bytes:
     content = message["content"] or ""
     if message["role"] != "assistant":
-        return jsontext.dumps([message["role"], content, message.get("tool_call_id")])
+        return jsontext.dumps([message["role"], content, message.get("tool_call_id"), message.get("name")])
     calls = [
         [call["id"], call["function"]["name"], _by_value(call["function"]["arguments"])]
         for call in message.get("tool_calls", ())

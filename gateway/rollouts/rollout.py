@@ -35,8 +35,11 @@ class Found(NamedTuple):
     def echo(self) -> Echo | None:
         if self.node is None:
             return None
+        first = self.node
+        while first.parent and not first.added:  # a reply that was resumed is one turn to the template
+            first = first.parent
         ids = self.node.ids()
-        start = self.node.end - len(self.node.sampled)
+        start = first.end - len(first.sampled)
         return Echo(self.position, ids[:start].tolist(), ids[start:].tolist())
 
 
@@ -74,8 +77,12 @@ class Rollout:
             return Found(outcome, position, node)
         return Found(outcome)
 
+    def begin(self, chain: Chain) -> None:
+        """Note a request that is no retry. An earlier one that was the same has had its reply."""
+        self._latest.pop(chain.request_key, None)
+
     def record(self, chain: Chain, found: Found, turn: TurnResult, *, is_retry: bool) -> None:
-        """Add a turn that the agent has received. `is_retry`: its SDK has sent this request before."""
+        """Add a turn that has succeeded. `is_retry`: the agent's SDK has sent this request before."""
         self._misses += turn.prompt.prefix not in ("restored", "none")
         if is_retry:
             self._supersede(self._latest.get(chain.request_key, []))
@@ -83,7 +90,8 @@ class Rollout:
         for choice, message in zip(turn.choices, delivered_messages(turn), strict=True):
             if nodes := self._grow(found.node, choice, turn):
                 replies.append(_Reply(nodes, _digest(message.get("reasoning"))))
-                self._replies.setdefault(chain.key_after(message), []).append(replies[-1])
+                if _has_own_calls(choice):
+                    self._replies.setdefault(chain.key_after(message), []).append(replies[-1])
 
     def end(self) -> None:
         """Cancel the running turns, and take no more."""
@@ -164,6 +172,11 @@ def _outcome(attempt: AttemptResult, generation: Generation) -> Json:
         ],
         "rescues": [rescue.kind for rescue in attempt.rescues],
     }
+
+
+def _has_own_calls(choice: ChoiceResult) -> bool:
+    """Say whether the model wrote the calls that were delivered. If not, their results do not fit its ids."""
+    return all(rescue.kind != "approved_call" for rescue in choice.attempts[-1].rescues)
 
 
 def _attach(node: Node) -> None:

@@ -76,7 +76,7 @@ async def test_a_loop_is_one_sample(start, backend, stream):
     assert await close(gateway, "r") == rollout
 
 
-@pytest.mark.parametrize("edit", ["history", "reply", "tools", "options"])
+@pytest.mark.parametrize("edit", ["history", "reply", "name", "tools", "options"])
 async def test_restored_ids_never_hide_a_change(start, edit):
     gateway, model = await start(CALLS, ANSWER)
     agent = Agent(gateway)
@@ -86,10 +86,11 @@ async def test_restored_ids_never_hide_a_change(start, edit):
         "options": {"chat_template_kwargs": {"enable_thinking": False}},
     }.get(edit, {})
     if not fields:
-        position = {"history": 0, "reply": 1}[edit]
-        agent.messages[position] = agent.messages[position] | {"content": "changed"}
+        position = {"history": 0, "name": 0, "reply": 1}[edit]
+        field = "name" if edit == "name" else "content"
+        agent.messages[position] = agent.messages[position] | {field: "changed"}
     assert (await agent.ask(**fields)).headers["x-turngate-prefix"] == "miss"
-    assert "changed" in model.text(model.generations[1][0]) or edit == "options"
+    assert "changed" in model.text(model.generations[1][0]) or edit in ("options", "name")
     rollout = await close(gateway, "r", model.generations)
     assert (len(rollout["samples"]), rollout["misses"]) == (2, 1)
 

@@ -33,6 +33,9 @@ class Sampler:
     def text(self, ids):
         return self.tokenizer.decode(ids)
 
+    def score(self, token):
+        return score_of(token)
+
     async def __call__(self, request, body):
         said = [self._next(body) for _ in range(body.get("n") or 1)]
         sampled = sum(len(ids) for _, ids in said)
@@ -64,7 +67,7 @@ class Sampler:
     def _fields(self, says, ids):
         scores = {
             "tokens": [f"token_id:{token}" for token in ids],
-            "token_logprobs": list(map(score_of, ids)),
+            "token_logprobs": list(map(self.score, ids)),
         }
         logprobs = scores if says.scored else None
         return {"text": self.text(ids).removesuffix(END), "token_ids": ids, "logprobs": logprobs}

@@ -13,7 +13,7 @@ from gateway.rollouts.rollout import Found
 from gateway.server.companions.companion import Companion, Visit
 from gateway.server.workers import Workers
 from gateway.sinks.result import RequestResult
-from gateway.turn import TurnSetup
+from gateway.turn import TurnResult, TurnSetup
 from gateway.turn.ask import Recalled
 
 
@@ -41,21 +41,27 @@ class RecordedTurn(Companion):
                 "model", "a rollout can be recorded only for a model in token mode", "unsupported"
             )
         self._chain = await self._workers.run_if_large(Chain, setup, self._key, rollout.id)
+        if not self._is_retry:
+            rollout.begin(self._chain)
         self._found = found = rollout.find(self._chain)
         recalled = Recalled({}, rollout.id, found.echo(), found.outcome, rollout.pins.grammar)
         return setup._replace(recalled=recalled, keeps_messages=True)
 
-    def end(self, result: RequestResult) -> None:
+    async def keep(self, turn: TurnResult) -> None:
+        """Record the turn before its last byte, on which the agent may leave, or the trainer close."""
         rollout = self._rollout
-        rollout.running.discard(self._cancel)
         if rollout.is_closed:
-            return
-        rollout.used_at = time.monotonic()
-        if result.error or result.turn is None:
-            rollout.dropped += 1
-            return
+            raise rollout_closed()
+        rollout.running.discard(self._cancel)
         try:
-            rollout.record(self._chain, self._found, result.turn, is_retry=self._is_retry)
+            rollout.record(self._chain, self._found, turn, is_retry=self._is_retry)
         except Exception:
             rollout.gaps["internal_error"] = None
             raise
+
+    def end(self, result: RequestResult) -> None:
+        rollout = self._rollout
+        rollout.used_at = time.monotonic()
+        if self._cancel in rollout.running:
+            rollout.running.remove(self._cancel)
+            rollout.dropped += not rollout.is_closed  # closing has counted it

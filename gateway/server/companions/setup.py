@@ -34,14 +34,14 @@ class Companions:
         self._max_body_bytes = settings.max_body_bytes
 
     def __call__(self, visit: Visit) -> list[Companion]:
-        """Give the companions of one request."""
+        """Give the companions of one request. A turn is recorded before anything waits for a store."""
         companions: list[Companion] = []
-        if self._store and visit.wire is responses.FORMAT:
-            companions.append(KeptResponses(self._store, self._max_body_bytes, visit))
         if self.recorder is not None and visit.rollout_id is not None:
             companions.append(RecordedTurn(self.recorder, self._workers, visit))
         elif self._store:
             companions.append(KeptReasoning(self._store, self._workers, visit))
+        if self._store and visit.wire is responses.FORMAT:
+            companions.append(KeptResponses(self._store, self._max_body_bytes, visit))
         return companions
 
 
