@@ -4,7 +4,7 @@ from gateway.choice.watcher import Stop
 from gateway.events import Content, Reasoning
 
 _BLOCK = 512  # characters between two looks, counted from the start, so that no split moves a look
-_WINDOWS = (4, 16)  # in blocks; a loop is one of these filled with a passage that comes
+_WINDOWS = (8, 16)  # in blocks; a loop is one of these filled with a passage that comes
 _LEAST_REPEATS = 4  # this often or more
 _CHARACTERS_A_TOKEN = 4
 

@@ -63,6 +63,10 @@ def test_similar_rows_are_no_loop(row):
     assert stop_of(LoopWatcher(Reasoning), "".join(map(row.format, range(2000))), 100) is None
 
 
+def test_a_thought_may_repeat_itself_for_some_hundred_tokens():
+    assert stop_of(LoopWatcher(Reasoning), AGAIN * 95, 100) is None
+
+
 async def test_after_a_loop_the_prompt_goes_on_past_the_closer(serve, backend):
     gateway = await serve(reasoning_parser="qwen3")
     said = []
@@ -80,7 +84,7 @@ async def test_after_a_loop_the_prompt_goes_on_past_the_closer(serve, backend):
     assert said[0] == said[1]
     assert (said[0].content, said[0].calls, said[0].finish) == ("Noon.", [("tide", {})], "tool_calls")
     assert LOOP.text.startswith(said[0].reasoning)
-    assert len(said[0].reasoning) < 3000
+    assert len(said[0].reasoning) < 5000
 
 
 async def test_a_loop_ends_the_generation_and_usage_counts_it(serve, backend):
@@ -114,7 +118,7 @@ async def test_where_the_model_cannot_go_on_the_reply_ends_with_length(
     backend.say(LOOP, second)
     said = (await (await serve(reasoning_parser="qwen3")).chat(stream=stream, **fields)).said
     assert (said.content, said.finish, len(backend.requests)) == (None, "length", requests)
-    assert len(said.reasoning) < 3000
+    assert len(said.reasoning) < 5000
 
 
 async def test_a_backend_that_repeats_the_prefill_does_not_repeat_it_to_the_client(serve, backend):

@@ -195,7 +195,8 @@ class Judge:
             verdict.delivered = []
             verdict.asked = lines
             verdict.notices += [each.message for each in enforced]
-            verdict.refusals |= {index: text or NEEDS_APPROVAL for index, text in _by_call(enforced).items()}
+            for index, message in _by_call(enforced).items():
+                verdict.refusals[index] = joined([message, NEEDS_APPROVAL])
 
     def _lines(self, calls: Sequence[Proposed], firings: list[Firing]) -> dict[int, str]:
         indexes = sorted({firing.index for firing in firings})

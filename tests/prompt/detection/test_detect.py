@@ -100,7 +100,7 @@ def test_no_parser_is_named_if_markup_or_arguments_would_be_left_over(call):
 def test_all_that_fit_are_listed():
     found = detect(template(HERMES, prompt=SWITCH).render)
     assert {"hermes", "granite4"} <= found.fitting_tool_parsers
-    assert not {"granite", "glm45"} & found.fitting_tool_parsers
+    assert not {"hunyuan_a13b", "glm45"} & found.fitting_tool_parsers
     assert {"qwen3", "deepseek_r1"} <= found.fitting_reasoning_parsers
     assert "seed_oss" not in found.fitting_reasoning_parsers
 
