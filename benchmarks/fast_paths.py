@@ -29,9 +29,15 @@ from tests.support.turns import feed_exchange
 
 ROUNDS = 15
 IN_SERVER = ("small_replies", "shared_task", "direct_log_line", "tallied_counts")
-LOAD_OF = {"envelopes": "backlog", "whole_json_calls": "small", "clean_history": "agent"}  # else paced
+LOAD_OF = {"envelopes": "backlog", "usual_outputs": "small", "clean_history": "agent"}  # else paced
 LOAD_OF |= dict.fromkeys(("plain_calls", "joined_values", "flawless_calls", "shared_validators"), "small")
-ARMED = ("mask_sieve", "joined_values", "flawless_calls", "shared_validators")  # need more than one policy
+ARMED = (
+    "mask_sieve",
+    "remembered_pieces",
+    "joined_values",
+    "flawless_calls",
+    "shared_validators",
+)  # need more than one policy
 
 
 def turn_seconds(load, policies):

@@ -122,5 +122,6 @@ class Finish:
     rescues: list[Rescue] = field(default_factory=list)
 
 
+Text = Reasoning | Content
 Parsed = Reasoning | Content | CallStart | CallArguments | CallEnd | CallBroken
 Released = Reasoning | Content | CallStart | CallArguments | Call | Extra | Finish

@@ -13,12 +13,14 @@ class FastPaths:
     envelopes: bool = True  # backends/replies: of an event like the one before, only the text is decoded
     one_token_reads: bool = True  # turn/exchange.py: a read that is one such event skips the framer too
     plain_text: bool = True  # parsing/engine.py: text in which no marker can begin skips the grammar
-    whole_json_calls: bool = True  # parsing/grammars: a call that arrives whole is decoded in one step
+    usual_outputs: bool = True  # parsing/usual.py: a whole output of the usual shape skips the grammars
     plain_calls: bool = True  # rescue/mender.py: a call with plainly typed values skips the fitting
+    unmended_text: bool = True  # rescue/mender.py: text after the start of an answer is passed on at once
     unguarded_text: bool = True  # guard/guard.py: text that nothing holds or masks skips the gate
     mask_sieve: bool = True  # guard/rules/mask.py: one search for all masks clears text with no match near
+    remembered_pieces: bool = True  # guard/rules/pattern.py: that search is made once for a recurring token
     joined_values: bool = True  # guard/rules/values.py: a call's values are first searched as one text
-    flawless_calls: bool = True  # guard/rules/facts.py: `!valid` and the like skip CEL for a good call
+    flawless_calls: bool = True  # guard/rules/matching.py: `!valid` and the like skip CEL for a good call
     shared_validators: bool = True  # guard/rules/validity.py: requests share the validators of short schemas
     text_chunks: bool = True  # api: the bytes around a streamed text are built once
     clean_history: bool = True  # prompt/clean.py: past calls and results in the usual shape are not copied

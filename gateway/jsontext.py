@@ -35,7 +35,7 @@ _EXACT = json.JSONDecoder(parse_float=finite_float, parse_constant=finite_float)
 _COMPACT = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), default=lambda encoded: loads(orjson.dumps(encoded))
 )
-_SPACED = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+_SPACED = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False)
 
 
 def loads(data: str | bytes, max_depth: int = MAX_DEPTH) -> Any:

@@ -76,9 +76,10 @@ class ChatRequest(BaseModel):
 
     def given(self) -> Json:
         """A shallow copy of the fields that the client sent, known or not."""
-        known = self.__dict__
-        fields = {name: known[name] for name in self.model_fields_set if name in known}
-        return fields | (self.model_extra or {})
+        extra = self.model_extra or {}
+        known = vars(self)
+        fields = {name: known[name] for name in self.model_fields_set - extra.keys()}
+        return fields | extra
 
     @cached_property
     def edge_repairs(self) -> Counter[str]:
@@ -96,7 +97,7 @@ class ChatRequest(BaseModel):
 
     @property
     def forces_call(self) -> bool:
-        return self.tool_choice == "required" or isinstance(self.tool_choice, dict)
+        return self.tool_choice not in (None, "none", "auto")
 
     @property
     def output_limit(self) -> int | None:

@@ -121,19 +121,13 @@ class Schema:
         return decoded if _JSON_TYPE_NAMES[type(decoded)] in self.types & _CONTAINERS else value
 
 
-class Toolset:
-    """Cleaned tools, by name."""
+class Toolset(dict[str, Json]):
+    """The functions of cleaned tools, by name."""
 
     def __init__(self, tools: Sequence[Json] = ()) -> None:
-        self.functions: dict[str, Json] = {
-            tool["function"]["name"]: tool["function"] for tool in tools if "function" in tool
-        }
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.functions
-
-    def __bool__(self) -> bool:
-        return bool(self.functions)
+        for tool in tools:
+            if "function" in tool:
+                self[tool["function"]["name"]] = tool["function"]
 
     def resembling(self, name: str) -> list[str]:
         """The tools that a written name could mean, if its case, separators or namespace are a slip."""
@@ -141,7 +135,7 @@ class Toolset:
         if qualified := _QUALIFIED_NAME.fullmatch(name.strip()):
             spellings += qualified.group("numbered", "name")
         for spelling in spellings:
-            if spelling in self.functions:
+            if spelling in self:
                 return [spelling]
             if similar := self._by_folded_name.get(_folded(spelling)):
                 return similar
@@ -150,18 +144,18 @@ class Toolset:
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
-        for name in self.functions:
+        for name in self:
             index.setdefault(_folded(name), []).append(name)
         return index
 
     def schema(self, name: str) -> Schema:
-        parameters = self.functions.get(name, {}).get("parameters")
+        parameters = self.get(name, {}).get("parameters")
         return Schema([parameters], parameters)
 
     def stated_type(self, name: str, key: str) -> Any:
         """The `type` that a tool's schema itself gives one argument, with no union or reference followed."""
         try:
-            return self.functions[name]["parameters"]["properties"][key]["type"]
+            return self[name]["parameters"]["properties"][key]["type"]
         except (KeyError, TypeError):
             return None
 
@@ -171,22 +165,21 @@ class Toolset:
             return False
         if arguments.get("type") == "object" and isinstance(arguments.get("properties"), dict):
             return "properties" not in self.schema(name).declared_keys()
-        return all(
-            isinstance(value, dict) and value.get("type") == self.stated_type(name, key) in _SCALARS
-            for key, value in arguments.items()
-        )
+        for key, value in arguments.items():
+            if not (isinstance(value, dict) and value.get("type") == self.stated_type(name, key) in _SCALARS):
+                return False
+        return True
 
     def typed(self, name: str, arguments: Json) -> Json:
         """Decode the arrays and objects that arrived as strings."""
-        suspects = [
-            key
-            for key, value in arguments.items()
-            if isinstance(value, str) and value.lstrip()[:1] in ("[", "{")
-        ]
-        if not suspects:
-            return arguments
-        schema = self.schema(name)
-        return arguments | {key: schema.member(key).from_json(arguments[key]) for key in suspects}
+        schema = None
+        typed = arguments
+        for key, value in arguments.items():
+            if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+                if schema is None:
+                    schema, typed = self.schema(name), arguments.copy()
+                typed[key] = schema.member(key).from_json(value)
+        return typed
 
 
 def _folded(name: str) -> str:

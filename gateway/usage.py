@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from gateway.jsontext import Json
 
 _MAX_COUNT = 2**53  # beyond this a count is no count, and would overflow the floats of the metrics
+_KINDS = (
+    ("prompt", None, "prompt_tokens"),
+    ("completion", None, "completion_tokens"),
+    ("cached", "prompt_tokens_details", "cached_tokens"),
+    ("reasoning", "completion_tokens_details", "reasoning_tokens"),
+)
 
 
 @dataclass(slots=True)
@@ -35,13 +41,12 @@ class Usage:
 
     def by_kind(self) -> dict[str, int]:
         """Give the counts that are not 0. Cached and reasoning tokens are parts of the others."""
-        counts = {
-            "prompt": self.prompt,
-            "completion": self.completion,
-            "cached": self.cached,
-            "reasoning": self.reasoning,
-        }
-        return {kind: count for kind, count in counts.items() if count}
+        counts = {}
+        for kind, details, name in _KINDS:
+            holder = self.reported.get(details) if details else self.reported
+            if holder and (count := _count(holder, name)):
+                counts[kind] = count
+        return counts
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(_added(self.reported, other.reported))

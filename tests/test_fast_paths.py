@@ -32,6 +32,7 @@ WORDS = [
     *("<think>", "</think>", "<tool", "<|im_end|>", " sk-" + "a1B2" * 8, '<tool_call>{"name": "tide", 7'),
     *(hermes("tide", port="Oban"), hermes("tide", port=7), hermes("cancel_reservation")),
 ]
+USUAL_WORDS = [" tide", "\n", *WORDS[-3:]]
 HISTORY = [*past("tide", {"port": "Brest"}, "noon"), *past("tide", result="ten", call_id="b"), *USER]
 USUAL_CALL = {"id": "a", "type": "function", "function": {"name": "tide", "arguments": "{}"}}
 HISTORY += [{"role": "assistant", "content": text, "tool_calls": [USUAL_CALL]} for text in (None, "Looking.")]
@@ -80,6 +81,9 @@ def run_turn(seed, *, any_cuts=False):
             cuts = {end for end in accumulate(map(len, reads)) if dice.random() < 0.5}
             cuts |= {0, len(stream), *dice.sample(range(len(stream)), 3)}
             reads = [stream[start:end] for start, end in pairwise(sorted(cuts))]
+        elif dice.random() < 0.2:  # all in one event, as a whole reply has it
+            text = "".join(dice.choices(USUAL_WORDS, k=dice.randrange(4)))
+            reads = [chunk({"content": f"Low?</think>{text}"}, "stop"), DONE]
         prepared = turn.prepare(step, BackendHints())
         data, error = feed_exchange(turn.exchange(prepared), reads)
         assert error is None

@@ -50,7 +50,9 @@ async def cost(backend, proxy, tokens, tick, connections, repeats, body, path=CH
     for reply in replies:
         assert b"write" in reply, f"{proxy.name} lost output"
         assert not tick or reply.count(b"data:") > tokens * 0.4, f"{proxy.name} held tokens back"
-        assert not proxy.name.startswith("turngate") or b"think>" not in reply, "turngate did not parse"
+        assert not proxy.name.startswith(("turngate", "armed")) or b"think>" not in reply, (
+            "turngate did not parse"
+        )
     return spent * 1e6 / (connections * repeats * (len(said) if b'"stream":true' in body else 1))
 
 
@@ -125,14 +127,17 @@ async def routes(backend, options):
         row(name, (f"{spent:.1f}", f"{spent / costs['chat']:.2f}"))
 
 
-async def delays_through(port, *, beside_large):
-    """Milliseconds from request to first token, and that each later token took to arrive."""
-    first, later, large = [], [], chat_body(stream=False, turns=2500)
+async def delays_through(port, large=None, *, streams=16, replies=25):
+    """Milliseconds from request to first token, and that each later token took to arrive.
+
+    `large` is the body of a request that is sent once a second meanwhile.
+    """
+    first, later = [], []
 
     async def client(number):
-        await asyncio.sleep(number * 0.031)
+        await asyncio.sleep(number * 0.5 / streams)
         async with connection(port) as ask:
-            for _ in range(25):
+            for _ in range(replies):
                 arrivals, asked = [], time.perf_counter()
                 await ask(
                     STREAM, on_data=lambda data, seen=arrivals: seen.append((time.perf_counter(), data))
@@ -143,24 +148,41 @@ async def delays_through(port, *, beside_large):
                 first.append((stamps[0][0] - asked) * 1000)
                 later.extend((at - sent) * 1000 for at, sent in stamps[1:])
 
-    clients = asyncio.gather(*map(client, range(16)))
-    async with asyncio.timeout(ROUND_SECONDS), connection(port) as ask:
-        while beside_large and not (await asyncio.wait([clients], timeout=1))[0]:
-            await ask(large)
-        await clients
+    async with asyncio.timeout(ROUND_SECONDS), traffic.sent_each_second(port, large):
+        await asyncio.gather(*map(client, range(streams)))
     return [quantile for values in (first, later) for quantile in statistics.quantiles(values, n=100)[49::49]]
 
 
 async def delay(backend, _):
     row("Added delay, ms", ("first, median", "first, 99%", "later, median", "later, 99%"))
     backend.say(traffic.stamped(20), 0.02)
-    for beside_large in (False, True):
-        direct = await delays_through(backend.port, beside_large=beside_large)
-        for name, command in COMMANDS.items():
-            async with started(name, command, backend) as proxy:
-                through = await delays_through(proxy.port, beside_large=beside_large)
-            cells = [f"{value - base:.2f}" for value, base in zip(through, direct, strict=True)]
-            row(f"{name}{', beside 10 MB' if beside_large else ''}", cells)
+    bodies = {
+        "": None,
+        ", 10 MB history": chat_body(stream=False, turns=2500),
+        ", 30 MiB integers": traffic.numbers_body("7"),
+        ", 30 MiB fractions": traffic.numbers_body("0.25"),
+    }
+    direct = await delays_through(backend.port)
+    for label, body in bodies.items():
+        for name in ("relay", "armed"):
+            async with started(name, COMMANDS[name], backend) as proxy:
+                through = await delays_through(proxy.port, body)
+            row(name + label, [f"{value - base:.1f}" for value, base in zip(through, direct, strict=True)])
+
+
+async def capacity(backend, _):
+    """More and more streams of 50 tokens a second, until the guard's process falls behind."""
+    row("Streams", ("tokens a second", "of a core", "added ms, median", "added ms, 99%"))
+    backend.say(traffic.stamped(200), 0.02)
+    async with started("armed", COMMANDS["armed"], backend) as proxy:
+        for count in (50, 100, 200, 300, 400, 500, 600, 800):
+            direct = await delays_through(backend.port, streams=count, replies=2)
+            before, began = proxy.cpu_seconds(), time.perf_counter()
+            through = await delays_through(proxy.port, streams=count, replies=2)
+            seconds = time.perf_counter() - began
+            busy = (proxy.cpu_seconds() - before) / seconds
+            added = [f"{value - base:.1f}" for value, base in zip(through[2:], direct[2:], strict=True)]
+            row(str(count), [f"{count * 400 / seconds:.0f}", f"{busy:.2f}", *added])
 
 
 async def start(backend, options):
@@ -185,7 +207,7 @@ async def start(backend, options):
         row(name, [f"{seconds:.2f}"])
 
 
-PARTS = {part.__name__: part for part in (peers, streams, routes, delay, start)}
+PARTS = {part.__name__: part for part in (peers, streams, routes, delay, capacity, start)}
 
 
 async def main():

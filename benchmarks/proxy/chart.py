@@ -17,7 +17,7 @@ def svg(ratios):
     for load, row in ratios.items():
         shapes.append(f'<text x="8" y="{y + 12}" font-weight="bold">{load}</text>')
         for name, ratio in sorted(row.items(), key=lambda item: item[1]):
-            colour = "#0b6bcb" if name == "turngate" else "#9aa5b1"
+            colour = "#0b6bcb" if name in ("turngate", "armed") else "#9aa5b1"
             shapes.append(f'<text x="{_LEFT - 6}" y="{y + 12}" text-anchor="end">{name}</text>')
             width = x_of(ratio) - _LEFT + 1
             shapes.append(f'<rect x="{_LEFT}" y="{y + 2}" width="{width}" height="13" fill="{colour}"/>')

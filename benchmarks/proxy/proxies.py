@@ -23,6 +23,7 @@ COMMANDS = {
     "relay": f"{shlex.join([sys.executable, str(HERE / 'relay.py')])} {{port}} {{backend}}",
     "turngate": f"{SERVE} --tool-call-parser hermes --reasoning-parser qwen3 --policy airline",
 }
+COMMANDS["armed"] = f"{COMMANDS['turngate']} --policy secrets --policy strict-tools"
 PEERS = {
     script.stem: f"bash {shlex.quote(str(script))} {{port}} {{backend}} {{spare_port}}"
     for script in sorted((HERE / "peers").glob("*.sh"))

@@ -29,6 +29,7 @@ _WORDS = [
 ]
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _LAST_CHUNK = b"0\r\n\r\n"
+_WRITE_BYTES = 2**19
 _STAMP = b"@stamp"
 STAMPED = re.compile(rb"@(\d+\.\d+)")
 
@@ -57,6 +58,12 @@ def chat_body(*, stream, turns=0):
         messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "".join(prose(800))})
     return _compact({"model": "m", "stream": stream, "messages": messages, "tools": [TOOL]})
+
+
+def numbers_body(number):
+    """Just over 30 MiB, in a field that goes on to the backend."""
+    numbers = ",".join([number] * (30 * 2**20 // (len(number) + 1)))
+    return chat_body(stream=False)[:-1] + f',"numbers":[{numbers}]}}'.encode()
 
 
 def responses_body():
@@ -203,7 +210,12 @@ async def connection(port):
 
     async def ask(body, path=CHAT, on_data=None):
         head = f"POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
-        writer.writelines((f"{head}content-length: {len(body)}\r\n\r\n".encode(), body))
+        pieces = [memoryview(body)[at : at + _WRITE_BYTES] for at in range(0, len(body), _WRITE_BYTES)]
+        writer.writelines((f"{head}content-length: {len(body)}\r\n\r\n".encode(), pieces[0]))
+        for piece in pieces[1:]:  # in one write, a huge body would hold up the other clients here
+            await writer.drain()
+            await asyncio.sleep(0)
+            writer.write(piece)
         head = (await reader.readuntil(b"\r\n\r\n")).lower()
         if not head.startswith(b"http/1.1 200"):
             raise ConnectionError(head[:40])
@@ -219,3 +231,19 @@ async def connection(port):
         yield ask
     finally:
         writer.close()
+
+
+@asynccontextmanager
+async def sent_each_second(port, body):
+    """Keep sending a request, if there is one. A failure is raised at the end."""
+
+    async def send():
+        async with connection(port) as ask:
+            while True:
+                await asyncio.sleep(1)
+                await ask(body)
+
+    sending = asyncio.create_task(send() if body else asyncio.Event().wait())
+    yield
+    if not sending.cancel():
+        sending.result()

@@ -45,12 +45,15 @@ class Reply:
         self._waiter: asyncio.Future[None] | None = None
 
     def header(self, name: bytes) -> bytes | None:
-        return next((value for key, value in self.headers if key == name), None)
+        for key, value in self.headers:
+            if key == name:
+                return value
+        return None
 
     async def read_some(self) -> bytes:
         """Empty at the end of the body."""
-        while not self._unread and not self._has_ended():
-            await self._wait()
+        while not self._unread and not self.has_ended():
+            await self.wait()
         data, self._unread = self._unread, b""
         if len(data) > _MAX_UNREAD_BYTES:
             self.resume()
@@ -68,6 +71,8 @@ class Reply:
                 )
             if on_growth:
                 on_growth(size)
+            if self._ended and not self._error:
+                break
         return b"".join(pieces)
 
     async def pump(self, consume: Callable[[bytes], T | None]) -> T | None:
@@ -77,8 +82,8 @@ class Reply:
         data, self._unread = self._unread, b""
         if data:
             self.deliver(data)
-        while not self._has_ended():
-            await self._wait()
+        while not self.has_ended():
+            await self.wait()
         return cast("T | None", self._consumed)
 
     def pause(self) -> None:
@@ -123,20 +128,16 @@ class Reply:
     def detach(self) -> None:
         self._connection = None
 
-    async def wait_for_head(self) -> None:
-        while not self.status and not self._has_ended():
-            await self._wait()
-
     def wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _has_ended(self) -> bool:
+    def has_ended(self) -> bool:
         if self._error:
             raise self._error
         return self._ended
 
-    def _wait(self) -> asyncio.Future[None]:
+    def wait(self) -> asyncio.Future[None]:
         self._waiter = self._loop.create_future()
         return self._waiter
 
@@ -284,7 +285,8 @@ class HttpClient:
         while True:
             reply = (connection or await self._connect()).send(head, body, reusable=reusable)
             try:
-                await reply.wait_for_head()
+                while not (reply.status or reply.has_ended()):
+                    await reply.wait()
             except _StaleConnectionError as stale:
                 stale.__traceback__ = None  # the reply keeps it, and its frames would keep the whole turn
                 if connection is None:

@@ -1,6 +1,6 @@
 """One generation for one choice: what the backend sends goes in, and what may reach the client comes out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,17 +8,20 @@ from gateway.choice.backend_calls import BackendCalls, size_of
 from gateway.choice.ending import Again, Sequel
 from gateway.choice.named_tool import OnlyNamedTool
 from gateway.choice.second_try import SecondTry, answers, find_slip
-from gateway.choice.watcher import Stop, Watcher
-from gateway.events import CallBroken, CallEnd, Content, Parsed, Reasoning, Released, Rescue
+from gateway.choice.watcher import Stop, Watch, Watcher
+from gateway.events import Content, Parsed, Reasoning, Released, Rescue
 from gateway.generation import Generation
 from gateway.guard.calls import WrittenCall
 from gateway.guard.guard import Finished, Guard
 from gateway.guard.reply_rules import NORMAL_ENDS, ReplyRules
 from gateway.guard.rules.policy import Decision
 from gateway.jsontext import Json
-from gateway.parsing.engine import OutputParser, Syntax
+from gateway.parsing.engine import OutputParser, Syntax, read_if_usual
 from gateway.parsing.reading import Expectation
+from gateway.parsing.resumed import ResumedCall
 from gateway.rescue import Mender
+
+Stage = Callable[[list[Parsed]], list[Parsed]]
 
 
 class AttemptResult(NamedTuple):
@@ -39,24 +42,25 @@ class Attempt:
         watchers: Sequence[Watcher],
         guard: Guard,
     ) -> None:
-        self.stop: Stop | None = None  # once a watcher wants no more output
+        self.watch = Watch(watchers)
         self.generations: list[Generation] = []
         self.feed_sampled = guard.screen_sampled
         self._syntax = syntax
         self._expected = expected
         self._rules = rules
         self._sequel = sequel
-        self._watchers = watchers
         self._guard = guard
         self._needs_parser = bool(syntax.end_tokens or syntax.tools or syntax.reasoning or expected.forced)
         self._parser: OutputParser | None = None  # made late, since the backend's reasoning sets its start
         self._backend_calls: BackendCalls | None = None
         self._mender = Mender(syntax, expected) if rules.mends and expected.tools else None
-        self._only_named = OnlyNamedTool(expected.named_tool) if rules.names_tool else None
         self._second_try = SecondTry(sequel.slip) if sequel.slip else None
-        self._has_reasoned = bool(sequel.slip or sequel.stop)  # in an earlier attempt, which the client saw
-        self._begun_call = ""
-        self._early: list[Parsed] = []  # the events of that call's start
+        # All that stands between the parser and the guard.
+        self._filters = self._choose_filters()
+        self._stages: list[Stage] = [self.watch.feed] if watchers else []
+        if self._mender:
+            self._stages.append(self._mender.feed)
+        self._stages += self._filters
         self._finish_reason: str | None = None
 
     @property
@@ -72,37 +76,46 @@ class Attempt:
         if self._parser is None and self._needs_parser:
             self._parser = OutputParser(self._syntax, self._expected)
         events: list[Parsed] = self._parser.feed(text) if self._parser else [Content(text)]
-        return self._guard.screen(self._pass_stages(events), len(text))
+        if events:
+            for stage in self._stages:  # as `_through` does, without a call for each token
+                events = stage(events)
+        return self._guard.screen(events, len(text))
+
+    def feed_last(self, text: str) -> list[Released]:
+        """Take the end of raw output that has stopped normally. It may be all of it."""
+        events = None if self._parser else read_if_usual(text, self._syntax, self._expected)
+        if events is None:
+            return self.feed(text)
+        return self._guard.screen(_through(self._stages, events), len(text))
 
     def resume_call(self, markup: str) -> None:
         """Take the start of a call from the end of the prompt, before any output. The client has its text."""
         self._parser = OutputParser(self._syntax, self._expected)
-        self._begun_call = markup
-        self._early = self._parser.feed(markup)
+        self._stages.insert(0, ResumedCall(markup, self._parser.feed(markup)).feed)
 
     def feed_reasoning(self, text: str) -> list[Released]:
         """Take reasoning that the backend has split off. The rest of the output then starts outside it."""
         if not self._expected.reasoning_off:
             self._expected = replace(self._expected, reasoning_off=True)
-        return self._guard.screen(self._pass_stages([Reasoning(text)] if text else []), len(text))
+        return self._guard.screen(_through(self._stages, [Reasoning(text)] if text else []), len(text))
 
     def feed_calls(self, deltas: list[Json]) -> list[Released]:
         """Take calls, or fragments of calls, that the backend has parsed."""
         if self._backend_calls is None:
             self._backend_calls = BackendCalls(self._expected.tools, live=self._expected.fragments)
-        events = self._pass_stages(self._backend_calls.add(deltas))
+        events = _through(self._stages, self._backend_calls.add(deltas))
         return self._guard.screen(events, sum(map(size_of, deltas)))
 
     def finish(self, reason: str) -> Finished | Again:
         """End the output, for the backend's `reason`."""
         guard = self._guard
         last = self._last_events(cut=reason not in NORMAL_ENDS)
-        if self.stop:
+        if stop := self.watch.stop:
             reason = "length"
-            if self.stop.kind:
-                guard.note_rescue(Rescue(self.stop.kind))
-            if self._may_go_on(self.stop, last):
-                return self._again(last, Sequel(slip=self._sequel.slip, stop=self.stop))
+            if stop.kind:
+                guard.note_rescue(Rescue(stop.kind))
+            if self._may_go_on(stop, last):
+                return self._again(last, Sequel(slip=self._sequel.slip, stop=stop))
         if self._second_try:
             held, reason, rescue = self._second_try.finish(reason)
             last += held
@@ -123,50 +136,31 @@ class Attempt:
             guard.calls.calls, guard.decisions, guard.rescues, self.generations, self._finish_reason
         )
 
-    def _pass_stages(self, events: list[Parsed]) -> list[Parsed]:
-        """Take events through all that stands between the parser and the guard."""
-        if self._begun_call:
-            events = self._after_begun_call(events)
-        if self._watchers:
-            events = self._watch(events)
-        if self._mender:
-            events = self._mender.feed(events)
-        return self._wanted(events)
-
-    def _wanted(self, events: list[Parsed]) -> list[Parsed]:
-        if self._only_named:
-            events = self._only_named.feed(events)
-        return self._without_repeats(events) if self._has_reasoned else events
+    def _choose_filters(self) -> list[Stage]:
+        """List the stages that leave out what the client does not want, or has already had."""
+        filters: list[Stage] = []
+        if self._rules.names_tool:
+            filters.append(OnlyNamedTool(self._expected.named_tool).feed)
+        if self._sequel.slip or self._sequel.stop:
+            filters.append(_without_reasoning)
+        if self._second_try:
+            filters.append(self._second_try.feed)
+        return filters
 
     def _last_events(self, *, cut: bool) -> list[Parsed]:
         """Collect what the parser and the stages still hold."""
         events: list[Parsed] = []
-        if self._parser and not self.stop:
+        if self._parser and not self.watch.stop:
             events += self._parser.finish(cut=cut)
-        if self._backend_calls and not self.stop:
+        if self._backend_calls and not self.watch.stop:
             events += self._backend_calls.finish(cut=cut)
-        events = self._pass_stages(events)
-        if self._mender:
-            mended = self._mender.finish(cut=cut or bool(self.stop))
-            events += self._wanted(mended)
+        if events:
+            events = _through(self._stages, events)
+        if self._mender and (mended := self._mender.finish(cut=cut or bool(self.watch.stop))):
+            events += _through(self._filters, mended)
             for kind, tool in self._mender.repairs:
                 self._guard.note_rescue(Rescue(kind, tool))
         return events
-
-    def _after_begun_call(self, events: list[Parsed]) -> list[Parsed]:
-        events = self._early + events
-        self._early = []
-        for event in events:
-            if isinstance(event, CallBroken):
-                event.text = event.text.removeprefix(self._begun_call)
-            if isinstance(event, CallBroken | CallEnd):
-                self._begun_call = ""
-        return events
-
-    def _without_repeats(self, events: list[Parsed]) -> list[Parsed]:
-        """Leave out what the client has had from an earlier attempt."""
-        events = [event for event in events if not isinstance(event, Reasoning)]
-        return self._second_try.feed(events) if self._second_try else events
 
     def _may_go_on(self, stop: Stop, last: list[Parsed]) -> bool:
         """Say whether the model can still answer after this stop. It gets one such chance."""
@@ -177,25 +171,20 @@ class Attempt:
         return can_end and has_room and only_thought and is_unanswered
 
     def _may_try_again(self, reason: str) -> bool:
-        wants_calls = self._rules.may_try_again and self._expected.tools
-        return bool(wants_calls) and reason in NORMAL_ENDS and not self._guard.has_call
+        lacks_call = bool(self._expected.tools) and not self._guard.calls.has_whole_call
+        return lacks_call and self._rules.may_try_again and reason in NORMAL_ENDS
 
     def _again(self, last: list[Parsed], sequel: Sequel) -> Again:
         events = self._guard.screen(last)
         self._guard.set_aside()
         return Again(events, sequel)
 
-    def _watch(self, events: list[Parsed]) -> list[Parsed]:
-        """Show the text to the watchers. Returns the events up to a stop."""
-        if self.stop:
-            return []
-        for position, event in enumerate(events):
-            if not isinstance(event, Reasoning | Content):
-                continue
-            for watcher in self._watchers:
-                if stop := watcher.watch(event):
-                    self.stop = stop
-                    event = type(event)(event.text[: stop.kept])
-            if self.stop:
-                return [*events[:position], event] if event.text else events[:position]
-        return events
+
+def _through(stages: list[Stage], events: list[Parsed]) -> list[Parsed]:
+    for stage in stages:
+        events = stage(events)
+    return events
+
+
+def _without_reasoning(events: list[Parsed]) -> list[Parsed]:
+    return [event for event in events if not isinstance(event, Reasoning)]

@@ -1,8 +1,9 @@
 """What a watcher is: a stage that reads an attempt's text, unmasked, and may stop the attempt."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from gateway.events import Content, Reasoning
+from gateway.events import Parsed, Text
 
 
 class Stop(NamedTuple):
@@ -15,4 +16,27 @@ class Stop(NamedTuple):
 
 
 class Watcher(Protocol):
-    def watch(self, event: Reasoning | Content) -> Stop | None: ...
+    def watch(self, event: Text) -> Stop | None: ...
+
+
+class Watch:
+    """The stage that shows an attempt's text to its watchers, and passes the events on up to a stop."""
+
+    def __init__(self, watchers: Sequence[Watcher]) -> None:
+        self.stop: Stop | None = None  # once a watcher wants no more output
+        self._watchers = watchers
+
+    def feed(self, events: list[Parsed]) -> list[Parsed]:
+        if self.stop:
+            return []
+        passed: list[Parsed] = []
+        for event in events:
+            if isinstance(event, Text):
+                for watcher in self._watchers:
+                    if stop := watcher.watch(event):
+                        self.stop = stop
+                        event = type(event)(event.text[: stop.kept])
+                if self.stop:
+                    return [*passed, event] if event.text else passed
+            passed.append(event)
+        return passed

@@ -7,7 +7,7 @@ from gateway.errors import ApiError
 from gateway.events import Call, CallArguments, CallBroken, CallEnd, CallStart, Released
 from gateway.guard.call_ids import CallIds
 from gateway.guard.fragments import LiveArguments
-from gateway.guard.rules.judge import Judge, Labels, Proposed, Verdict
+from gateway.guard.rules.judge import Judge, Proposed, Verdict
 from gateway.guard.rules.policy import Decision
 from gateway.jsontext import Json
 from gateway.parsing.reading import Expectation
@@ -29,6 +29,7 @@ class CallGate:
     def __init__(self, judge: Judge, expected: Expectation, ids: CallIds, *, only_first: bool) -> None:
         self.calls: list[WrittenCall] = []
         self.decisions: list[Decision] = []  # of masks, on what calls carry besides their arguments
+        self.has_whole_call = False
         self._judge = judge
         self._expected = expected
         self._ids = ids
@@ -36,6 +37,7 @@ class CallGate:
         self._start: CallStart | None = None
         self._live: LiveArguments | None = None  # under --stream-arguments, the call that is being sent
         self._has_sent = False
+        self._named: list[WrittenCall] = []  # as last proposed; a verdict's indexes are into these
 
     def take(self, event: CallStart | CallArguments | CallEnd | CallBroken, out: list[Released]) -> None:
         """Note a call's event. Only under `--stream-arguments` does anything go to `out`."""
@@ -47,10 +49,13 @@ class CallGate:
             out.append(self._end_live_call(self._live, event))
             self._live = None
         if isinstance(event, CallStart):
-            self._begin(event, out)
+            self._start = event
+            if self._expected.fragments:
+                self._begin_live_call(event, out)
         elif isinstance(event, CallBroken):
             self.calls.append(WrittenCall(event.name, outcome=event.reason))
         elif self._expected.tools and self._start:
+            self.has_whole_call = True
             name = jsontext.well_formed(self._start.name)
             self.calls.append(WrittenCall(name, event.arguments, id=self._start.id, extra=event.extra))
         else:
@@ -58,45 +63,53 @@ class CallGate:
 
     def proposed(self) -> list[Proposed]:
         """List the calls for policy. It sees broken ones too, if they have a name."""
-        return [Proposed(call.name, call.arguments) for call in self.calls if call.name]
+        self._named = []
+        proposed = []
+        for call in self.calls:
+            if call.name:
+                self._named.append(call)
+                proposed.append(Proposed(call.name, call.arguments))
+        return proposed
 
     def replace(self, calls: list[Proposed]) -> None:
         """Put these calls in place of the written ones, which are then only counted."""
         self.calls = [WrittenCall(None, outcome=call.outcome or "unwanted") for call in self.calls]
         self.calls += [WrittenCall(call.name, call.arguments) for call in calls]
+        self.has_whole_call = True
 
     def settle(self, verdict: Verdict, *, otherwise: str) -> None:
         """Give each whole call its outcome."""
-        outcomes = dict.fromkeys(verdict.delivered, "delivered") | dict.fromkeys(verdict.denied, "denied")
-        for index, call in enumerate(call for call in self.calls if call.name):
-            call.outcome = call.outcome or outcomes.get(index, otherwise)
+        delivered = set(verdict.delivered)
+        for index, call in enumerate(self._named):
             call.refusal = verdict.refusals.get(index)
+            if call.refusal is not None:
+                call.outcome = call.outcome or "denied"
+            call.outcome = call.outcome or ("delivered" if index in delivered else otherwise)
 
     def release(self, indexes: list[int]) -> list[Call]:
         """Write out some proposed calls, from the values that policy judged: a client can read no others."""
-        named = [call for call in self.calls if call.name]
         released = []
-        for call in (named[index] for index in indexes):
-            labels = self._labels(call.name or "", call.id, call.extra)
-            arguments = jsontext.dumps_arguments(call.arguments)
-            released.append(Call(labels.id or "", labels.name, arguments, labels.extra))
+        for index in indexes:
+            call = self._named[index]
+            name, call_id, extra = self._labels(call.name or "", call.id, call.extra)
+            released.append(Call(call_id, name, jsontext.dumps_arguments(call.arguments), extra))
         return released
 
-    def _begin(self, start: CallStart, out: list[Released]) -> None:
-        self._start = start
+    def _begin_live_call(self, start: CallStart, out: list[Released]) -> None:
         tools = self._expected.tools
-        if self._expected.fragments and tools and not (self._only_first and self._has_sent):
+        if tools and not (self._only_first and self._has_sent):
             self._live = LiveArguments(tools.schema(start.name))
             self._has_sent = True
-            labels = self._labels(start.name, start.id, {})
-            out.append(CallStart(labels.name, labels.id))
+            name, call_id, _ = self._labels(start.name, start.id, {})
+            out.append(CallStart(name, call_id))
 
-    def _labels(self, name: str, written_id: str | None, extra: Json) -> Labels:
+    def _labels(self, name: str, written_id: str | None, extra: Json) -> tuple[str, str, Json]:
         """Give a call's name, id and other fields as the client may see them."""
-        labels = self._judge.screen(name, written_id, extra)
-        self.decisions += labels.decisions
-        labels.id = self._ids.assign(labels.name, labels.id)
-        return labels
+        if written_id or extra or name not in self._expected.tools:  # only then has a mask anything to read
+            labels = self._judge.screen(name, written_id, extra)
+            self.decisions += labels.decisions
+            name, written_id, extra = labels.name, labels.id, labels.extra
+        return name, self._ids.assign(name, written_id), extra
 
     def _end_live_call(self, live: LiveArguments, event: CallStart | CallEnd | CallBroken) -> CallArguments:
         if isinstance(event, CallEnd) and (rest := live.finish(event.arguments)) is not None:

@@ -1,11 +1,21 @@
 """The last stage of an attempt. It owns all that is held back, and applies policy when the attempt ends."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gateway.errors import POLICY_DENIED, ApiError
-from gateway.events import CallBroken, Change, Content, Extra, Finish, Parsed, Reasoning, Released, Rescue
+from gateway.events import (
+    CallBroken,
+    Change,
+    Content,
+    Extra,
+    Finish,
+    Parsed,
+    Reasoning,
+    Released,
+    Rescue,
+    Text,
+)
 from gateway.fastpaths import FAST
 from gateway.guard.call_ids import CallIds
 from gateway.guard.calls import CallGate
@@ -23,6 +33,7 @@ class Finished(NamedTuple):
 
     events: list[Released]
     reason: str
+    was_changed: bool  # by policy
 
 
 class Rejected(NamedTuple):
@@ -38,10 +49,10 @@ class GuardState:
 
     text: TextGate
     ids: CallIds
-    sampled: HeldExtras = field(default_factory=HeldExtras)
+    sampled: HeldExtras | None = None
     changes: list[Change] = field(default_factory=list)
     rescues: list[Rescue] = field(default_factory=list)
-    retries: Counter[tuple[str, str]] = field(default_factory=Counter)  # spent, by policy and rule
+    retries: dict[tuple[str, str], int] = field(default_factory=dict)  # spent, by policy and rule
     notices: list[str] = field(default_factory=list)  # messages of rules, which wait for the last attempt
 
 
@@ -54,13 +65,9 @@ class Guard:
         self._rules = rules
         self._expected = expected
         self._state = state
-        self._said: list[Reasoning | Content] = []
+        self._said: list[Text] = []
         self._held = 0  # of the backend's output: what has come in, less what has gone out as text
         self._unguarded: tuple[TextKind, ...] = ()
-
-    @property
-    def has_call(self) -> bool:
-        return any(call.arguments is not None for call in self.calls.calls)
 
     @property
     def is_empty(self) -> bool:
@@ -74,7 +81,7 @@ class Guard:
     def set_aside(self) -> None:
         """End an attempt that another will complete. Ids belong to one prompt, so only the last has any."""
         if self._rules.holds_ids:
-            self._state.sampled = HeldExtras()
+            self._state.sampled = None
         if self.is_empty:
             self._state.text.take_waiting()
 
@@ -82,66 +89,64 @@ class Guard:
         """Return what may go to the client now. `size` is that of the output which gave the events."""
         if len(events) == 1 and isinstance(only := events[0], self._unguarded) and len(only.text) == size:
             return [only]
-        self._held += size
+        state = self._state
         out: list[Released] = []
+        self._held += size
         for event in events:
-            if isinstance(event, Reasoning | Content):
-                self._take_text(event, out)
-                continue
-            self.calls.take(event, out)
-            if isinstance(event, CallBroken) and event.text:
-                self._take_text(Content(event.text), out)
-        self._check_held()
-        if out and FAST.unguarded_text and not self._rules.may_retry:
-            self._unguarded = self._state.text.passes_unchanged()
+            if not isinstance(event, Text):
+                self.calls.take(event, out)
+                if not (isinstance(event, CallBroken) and event.text):
+                    continue
+                event = Content(event.text)
+            if isinstance(event, Content):
+                state.text.content(event, out)
+            else:
+                state.text.reasoning(event, out)
+            if self._rules.may_retry:
+                self._said.append(event)
+            else:
+                self._held -= len(event.text)
+        if self._held + state.text.held + (state.sampled.size if state.sampled else 0) > self._rules.max_held:
+            raise _too_much_held(self._rules.max_held)
+        if len(out) == 1 and not self._rules.may_retry and FAST.unguarded_text:
+            self._unguarded = state.text.passes_unchanged()
         return out
 
     def screen_sampled(self, extra: Extra) -> list[Extra]:
         """Hold token ids and log-probs until policy has spoken, since they spell out the raw output."""
         if not (self._judge.enforcing or self._rules.holds_ids):
             return [extra]
+        self._state.sampled = self._state.sampled or HeldExtras()
         self._state.sampled.add(extra)
-        self._check_held()
+        self.screen([])  # for its limit
         return []
 
     def finish(self, events: list[Parsed], reason: str) -> Finished | Rejected:
         """Take the attempt's last events, and decide. `reason` is the backend's. A `fail` raises a 403."""
-        out = self.screen(events)
+        out = self.screen(events) if events else []
         if reason in NORMAL_ENDS and self._judge.holds_content:
             self._keep_to_approved_calls()
         verdict = self._decide(aborted=reason == "abort")
+        if verdict.decisions:
+            self._note(verdict.decisions)
         if verdict.failure is not None:
             raise ApiError(403, verdict.failure, code=POLICY_DENIED, headers={"x-should-retry": "false"})
         self._state.notices += verdict.notices
         if verdict.retry is not None:
             self._state.text.take_waiting()
-            self._state.sampled = HeldExtras()
+            self._state.sampled = None
             return Rejected(out, self._rejected_turn(verdict.retry))
         self._finish_text(verdict, out)
         if verdict.delivered and not self._expected.fragments:
             out += self.calls.release(verdict.delivered)
-        self._note(self.calls.decisions)
-        if not self._state.changes or self._rules.keeps_ids:
+        if masks := self._state.text.decisions + self.calls.decisions:
+            self._note(masks)
+        if self._state.sampled and (not self._state.changes or self._rules.keeps_ids):
             out += self._state.sampled.release()
         named = self._rules.names_tool
         reason = finish_reason(reason, calls_delivered=bool(verdict.delivered), tool_named=named)
-        return Finished([*out, Finish(reason, self._state.changes, self._state.rescues)], reason)
-
-    def _take_text(self, event: Reasoning | Content, out: list[Released]) -> None:
-        if isinstance(event, Content):
-            self._state.text.content(event, out)
-        else:
-            self._state.text.reasoning(event, out)
-        if self._rules.may_retry:
-            self._said.append(event)
-        else:
-            self._held -= len(event.text)
-
-    def _check_held(self) -> None:
-        limit = self._rules.max_held
-        if self._held + self._state.text.held + self._state.sampled.size > limit:
-            message = f"More than {limit} bytes of one choice were held back (--max-held-bytes)."
-            raise ApiError(502, message, code="held_limit_exceeded")
+        out.append(Finish(reason, self._state.changes, self._state.rescues))
+        return Finished(out, reason, bool(self._state.changes))
 
     def _keep_to_approved_calls(self) -> None:
         """After the user's "yes", put the listed calls in place of a reply that does not repeat them."""
@@ -151,7 +156,7 @@ class Guard:
             return
         self.calls.replace(approved)
         self._state.text.take_waiting()
-        self._state.sampled = HeldExtras()
+        self._state.sampled = None
         for call in approved:
             self.note_rescue(Rescue("approved_call", call.name))
 
@@ -164,7 +169,6 @@ class Guard:
             verdict = self._judge.decide(
                 proposed, retries=self._state.retries, only_first=rules.only_first, may_retry=rules.may_retry
             )
-            self._note(verdict.decisions)
         if proposed:
             self.calls.settle(verdict, otherwise="cut" if aborted else "unwanted")
         return verdict
@@ -179,12 +183,11 @@ class Guard:
         text = self._state.text
         notices = self._state.notices
         if verdict.asked:
-            text.finish_with(
-                self._judge.consent.question(verdict.asked.values(), dict.fromkeys(notices)), out
-            )
+            question = self._judge.consent.question(verdict.asked.values(), dict.fromkeys(notices))
+            text.finish_with(question, out)
         else:
-            text.finish(out, after_calls=self.has_call, say=verdict.say, notice=joined(notices))
-        self._note(text.decisions)
+            notice = joined(notices) if notices else None
+            text.finish(out, after_calls=self.calls.has_whole_call, say=verdict.say, notice=notice)
         # Content is null beside calls or reasoning, unless a call was forced.
         explained = verdict.delivered or text.had_reasoning
         if not text.had_content and (not explained or (self._rules.forces_call and verdict.delivered)):
@@ -202,3 +205,8 @@ class Guard:
             turn["reasoning"] = reasoning
         answers = zip(calls, results.values(), strict=True)
         return [turn, *({"role": "tool", "tool_call_id": call.id, "content": text} for call, text in answers)]
+
+
+def _too_much_held(limit: int) -> ApiError:
+    message = f"More than {limit} bytes of one choice were held back (--max-held-bytes)."
+    return ApiError(502, message, code="held_limit_exceeded")

@@ -34,7 +34,7 @@ class ReplyRules:
     def of(cls, request: ChatRequest, syntax: Syntax) -> "ReplyRules":
         rules = cls(request.include_reasoning is not False, request.parallel_tool_calls is False)
         rules.forces_call = request.forces_call
-        rules.names_tool = request.named_tool is not None
+        rules.names_tool = rules.forces_call and request.named_tool is not None
         rules.output_limit = request.output_limit
         if syntax.tools:
             rules.id_shape = syntax.tools.id_shape

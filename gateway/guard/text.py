@@ -13,15 +13,9 @@ class TextGate:
         self._reasoning_mask = judge.masker()
         self._content_mask = judge.masker()
         self._waiting: list[str] = []  # leading blanks, or all the content while a rule may replace it
-        self._waiting_size = 0
+        self.held = 0  # characters, here and in the masks
         self.had_content = False
         self.had_reasoning = False
-
-    @property
-    def held(self) -> int:
-        if self._content_mask and self._reasoning_mask:
-            return self._waiting_size + self._content_mask.held + self._reasoning_mask.held
-        return self._waiting_size
 
     @property
     def has_answer(self) -> bool:
@@ -48,7 +42,9 @@ class TextGate:
         self.had_reasoning = True
         # Masks also read reasoning that is left out, since ids and log-probs would still spell it.
         if self._reasoning_mask:
+            self.held -= self._reasoning_mask.held
             event = Reasoning(self._reasoning_mask.feed(event.text))
+            self.held += self._reasoning_mask.held
         if self._include_reasoning and event.text:
             out.append(event)
 
@@ -56,21 +52,24 @@ class TextGate:
         text = event.text
         if self._holds_content or (not self.had_content and text.isspace()):
             self._waiting.append(text)
-            self._waiting_size += len(text)
-        elif self._waiting or self._content_mask:
+            self.held += len(text)
+        elif self._waiting:
             self._release(self.take_waiting() + text, out)
+        elif self._content_mask:
+            self._release(text, out)
         else:
             self.had_content = True
             out.append(event)
 
     def take_waiting(self) -> str:
         text = "".join(self._waiting)
-        self._waiting, self._waiting_size = [], 0
+        self._waiting = []
+        self.held -= len(text)
         return text
 
     def finish(self, out: list[Released], *, after_calls: bool, say: str | None, notice: str | None) -> None:
         """`say` replaces the content that waits, and `notice` follows it."""
-        waiting = self.take_waiting()
+        waiting = self.take_waiting() if self._waiting else ""
         if say is not None:
             self._release(say, out)
         elif waiting and not (after_calls and waiting.isspace()):
@@ -90,8 +89,11 @@ class TextGate:
         self.had_content = True
 
     def _release(self, text: str, out: list[Released]) -> None:
-        self.had_content |= bool(text)
+        if text:
+            self.had_content = True
         if self._content_mask:
+            self.held -= self._content_mask.held
             text = self._content_mask.feed(text)
+            self.held += self._content_mask.held
         if text:
             out.append(Content(text))

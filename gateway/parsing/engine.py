@@ -12,6 +12,7 @@ from gateway.parsing.marked import MarkedTurn
 from gateway.parsing.markers import any_of
 from gateway.parsing.reading import Expectation, Reading
 from gateway.parsing.scanner import Sink
+from gateway.parsing.usual import UsualOutputs, has_usual_shape
 
 # A grammar never has more than this before it, which keeps any search of the buffer cheap.
 _SLICE = 4096
@@ -33,7 +34,14 @@ class Syntax:
         tokens = [token for found in formats for token in (*found.end_of_turn, *_COMMON_END_OF_TURN)]
         return tuple(sorted({*tokens, *self.end_of_turn} - {""}))
 
-    @property
+    @cached_property
+    def usual_outputs(self) -> UsualOutputs | None:
+        reasoning = self.reasoning or _NO_REASONING
+        if self.tools and has_usual_shape(self.tools, reasoning):
+            return UsualOutputs(self.tools, reasoning, self.end_tokens)
+        return None
+
+    @cached_property
     def layout(self) -> Layout | None:
         return (self.tools and self.tools.layout) or (self.reasoning and self.reasoning.layout) or None
 
@@ -50,6 +58,13 @@ class Syntax:
         if seen:
             return Start.INSIDE if markers.markers[seen[-1] - 1] in reasoning.openers else Start.OFF
         return Start.OUTSIDE if default is Start.OUTSIDE else Start.OFF
+
+
+def read_if_usual(output: str, syntax: Syntax, expected: Expectation) -> list[Parsed] | None:
+    """Give all the events of a whole output that was not cut. None if it needs an `OutputParser`."""
+    if not (FAST.usual_outputs and syntax.usual_outputs) or expected.forced or expected.fragments:
+        return None
+    return syntax.usual_outputs.read(output, syntax.start(expected), expected.tools)
 
 
 class OutputParser:

@@ -10,6 +10,7 @@ _LINE_END = re.compile(r"[ \t\r]*(?:\n|\Z)")
 _WORD = re.compile(r"\w")
 _ONLY_A_FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[\w+-]*\s*")
 _QUOTE_MARKS = {' "': '"', " '": "'", "“": "”", "「": "」", "<code>": "</code>"}
+MAY_QUOTE = re.compile(r"""[`~>]|["'“「]\Z""")  # text without these leaves no quotation open
 _SHORTEST_FENCE = 3
 _MAX_UNREAD_PIECES = 256
 

@@ -39,7 +39,7 @@ class Expectation:
             offered if wants_calls else Toolset(),
             options,
             forced=forced,
-            named_tool=request.named_tool,
+            named_tool=request.named_tool if forced else None,
             json_answer=request.wants_json_answer,
             reasoning_off=request.constrains_answer and not forced,
         )

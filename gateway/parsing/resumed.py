@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gateway.events import CallBroken
+from gateway.events import CallBroken, CallEnd, Parsed
 from gateway.parsing.engine import OutputParser, Syntax
 from gateway.parsing.format import Start
 from gateway.parsing.reading import Expectation
@@ -19,3 +19,21 @@ def begun_call(syntax: Syntax, expected: Expectation) -> str:
         case [*_, CallBroken(reason="cut", text=markup)] if opening.endswith(markup):
             return markup
     return ""
+
+
+class ResumedCall:
+    """The stage that puts the events of a call's start, which stood in the prompt, before the output's."""
+
+    def __init__(self, markup: str, early: list[Parsed]) -> None:
+        self._markup = markup  # until the call has ended
+        self._early = early
+
+    def feed(self, events: list[Parsed]) -> list[Parsed]:
+        events = self._early + events
+        self._early = []
+        for event in events:
+            if isinstance(event, CallBroken):
+                event.text = event.text.removeprefix(self._markup)
+            if isinstance(event, CallBroken | CallEnd):
+                self._markup = ""
+        return events

@@ -18,14 +18,12 @@ from gateway.profile.profile import Profile
 
 def under_each_name(policies: Sequence[Policy], profile: Profile) -> Sequence[Policy]:
     name = profile.name
-    return [_for_model(policy, name)[1] for policy in policies] if name else policies
+    return [_for_model(policy, name)[1] if name and policy.reads_model else policy for policy in policies]
 
 
 @cached(LRUCache(1024), key=lambda policy, name: (id(policy), name), lock=Lock())
 def _for_model(policy: Policy, name: str) -> tuple[Policy, Policy]:
     """Give the policy, which is kept so that its id stays its own, and the policy for this model."""
-    if not any(map(_reads_model, policy.rules)):
-        return policy, policy
     constants = [text for value in policy.vars.values() for text in _texts(value)]
     return policy, replace(policy, rules=tuple(_widened(rule, name, constants) for rule in policy.rules))
 
@@ -34,12 +32,8 @@ def _texts(value: object) -> list[str]:
     return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
 
 
-def _reads_model(rule: Rule) -> bool:
-    return rule.when is not None and "model" in rule.when.reads.variables
-
-
 def _widened(rule: Rule, name: str, constants: list[str]) -> Rule:
-    if rule.when is None or not _reads_model(rule):
+    if rule.when is None or "model" not in rule.when.reads.variables:
         return rule
     source = rule.when.source
     spelling = spelled_among(name, sorted(rule.when.reads.literals)) or spelled_among(name, constants) or name

@@ -46,7 +46,7 @@ class Profile:
 
     def backend_name(self, asked: str | None) -> str | None:
         """Give the name to send for the client's: the model's own, in place of an alias or of none."""
-        if self.name and (not asked or is_alias(asked, self.settings.aliases)):
+        if self.name and asked != self.name and (not asked or is_alias(asked, self.settings.aliases)):
             return self.name
         return asked
 

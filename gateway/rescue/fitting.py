@@ -31,13 +31,12 @@ def plainly_fits(call: MendedCall, tools: Toolset) -> bool:
     """A cheap test that most good calls pass. It reads no more of the schema than the type of a member."""
     if call.name not in tools or not call.arguments.keys().isdisjoint(ARGUMENT_KEYS):
         return False
-    if any(key != key.strip(_AROUND_A_KEY) for key in call.arguments):
-        return False
-    return all(
-        tools.stated_type(call.name, key) in _PLAIN_TYPES.get(type(value), ())
-        for key, value in call.arguments.items()
-        if _is_suspect(value)
-    )
+    for key, value in call.arguments.items():
+        if key != key.strip(_AROUND_A_KEY):
+            return False
+        if _is_suspect(value) and tools.stated_type(call.name, key) not in _PLAIN_TYPES.get(type(value), ()):
+            return False
+    return True
 
 
 def fit_call(call: MendedCall, tools: Toolset) -> MendedCall:

@@ -51,7 +51,7 @@ def _begins_like_a_call(start: str, tools: Toolset) -> bool:
             return True
         if start.startswith(prefix):
             rest = start.removeprefix(prefix)
-            names = [*tools.functions]
+            names = list(tools)
             if prefix:  # so little prose has one that a name in the wrong case is worth waiting for
                 rest = rest.lower()
                 names = [name.lower() for name in names]

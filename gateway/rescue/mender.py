@@ -6,7 +6,7 @@ loop of equal calls is shortened, since the limit is what usually ends one.
 
 from dataclasses import replace
 
-from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Parsed, Reasoning
+from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Parsed, Reasoning, Text
 from gateway.fastpaths import FAST
 from gateway.parsing.engine import Syntax
 from gateway.parsing.reading import Expectation
@@ -18,7 +18,7 @@ from gateway.rescue.slip import MendedCall, UnmendableError
 
 
 class Mender:
-    """For one attempt at one choice. `repairs` lists the kind and the tool of each repair."""
+    """For one attempt that may call tools. `repairs` lists the kind and the tool of each repair."""
 
     def __init__(self, syntax: Syntax, expected: Expectation) -> None:
         self.repairs: list[tuple[str, str]] = []
@@ -26,7 +26,7 @@ class Mender:
         self._tools = expected.tools
         self._streams_arguments = expected.fragments
         has_headers = bool(syntax.tools and syntax.tools.headers)  # then content is addressed to the user
-        self._at_start = bool(self._tools) and not (expected.json_answer or has_headers)
+        self._at_start = not (expected.json_answer or has_headers)
         self._leading: list[str] = []  # content, while it may be nothing but a call
         self._leading_length = 0
         self._next_check = 0
@@ -34,10 +34,12 @@ class Mender:
         self._is_sent = False  # the open call's start has been passed on
         self._last_call: MendedCall | None = None  # the last that was passed on
         self._held: list[Parsed] = []
+        self._passing: type[Text] | None = None  # text of this kind would only be passed on
 
     def feed(self, events: list[Parsed]) -> list[Parsed]:
-        if not self._tools:
+        if len(events) == 1 and type(events[0]) is self._passing:
             return events
+        self._passing = None
         out: list[Parsed] = []
         for event in events:
             if self._held:
@@ -48,6 +50,8 @@ class Mender:
                 out.append(event)
             else:
                 self._call_event(event, out)
+        if len(out) == 1 and FAST.unmended_text and not (self._held or self._last_call):
+            self._passing = Reasoning if self._at_start else Content
         return out
 
     def finish(self, *, cut: bool) -> list[Parsed]:
@@ -89,18 +93,19 @@ class Mender:
         if self._leading and "".join(self._leading).strip():
             self._held.append(event)  # after a fence that may hold only calls, or a call with no opener
             return
-        self._release_leading(out)
+        if self._at_start:
+            self._release_leading(out)
         match event:
             case CallStart() if not self._streams_arguments:
                 self._start = event
+            case CallEnd() if self._start:
+                self._end_call(self._start, event, out)
+                self._start = None
             case CallStart() if event.name not in self._tools and self._tools.resembling(event.name):
                 self._held.append(event)
             case CallStart():
                 self._is_sent = True
                 out.append(event)
-            case CallEnd() if self._start:
-                self._end_call(self._start, event, out)
-                self._start = None
             case CallBroken(reason="malformed", begun=False) if not self._is_sent:
                 self._start = None
                 out.append(Content(event.text))  # it stands in a sentence, which is not kept waiting

@@ -96,7 +96,7 @@ def _split_name(written: str, tools: Toolset) -> tuple[str, str]:
     """A tool's name and its first key, which have run together."""
     splits = [
         (name, key)
-        for name in tools.functions
+        for name in tools
         if written.startswith(name)
         and (key := written.removeprefix(name).strip()) in tools.schema(name).declared_keys()
     ]

@@ -11,7 +11,7 @@ class Admission:
         self.draining = False
         self._limit = limit
         self._memory = memory
-        self._tasks: set[asyncio.Task[object]] = set()
+        self._tasks: dict[MemoryClaim, asyncio.Task[object]] = {}
         self._expired = False
         self._idle = asyncio.Event()
 
@@ -25,14 +25,15 @@ class Admission:
         if len(self._tasks) >= self._limit:
             message = f"turngate is serving {self._limit} requests already (--max-requests)."
             raise ApiError(503, message, code="too_many_requests", headers={"Retry-After": "1"})
+        claim = MemoryClaim(self._memory)
+        CLAIM.set(claim)
         if task := asyncio.current_task():
-            self._tasks.add(task)
-        CLAIM.set(MemoryClaim(self._memory))
+            self._tasks[claim] = task
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        task = asyncio.current_task()
-        self._tasks.discard(task)
-        CLAIM.get().release()
+        claim = CLAIM.get()
+        task = self._tasks.pop(claim, None)
+        claim.release()
         if self.draining and not self._tasks:
             self._idle.set()
         if self._expired and kind is asyncio.CancelledError and task and not task.uncancel():
@@ -47,7 +48,7 @@ class Admission:
 
     def end_all(self) -> None:
         self._expired = True
-        for task in self._tasks:
+        for task in self._tasks.values():
             task.cancel()
 
 

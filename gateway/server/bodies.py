@@ -86,7 +86,7 @@ async def _receive(request: web.BaseRequest, settings: Settings) -> bytes:
         body = await _decompressed(body, encoding, limit)
     if len(body) > limit:
         raise _too_large(limit)
-    CLAIM.get().body_size = len(body)
+    CLAIM.get().is_large = len(body) > LARGE_BYTES
     return body
 
 

@@ -60,7 +60,8 @@ class Catalog:
         return self._survey.dialect
 
     async def model(self, name: str | None) -> LiveModel:
-        await self._settle_doubt()
+        if self._in_doubt:
+            await self._settle_doubt()
         reach = self.names.reach(name)
         if name and reach.label is None:
             self._warn_of_unknown(name[:_MAX_LOGGED_NAME])

@@ -8,6 +8,7 @@ from gateway.server.pacing import LARGE_BYTES, slices_of
 PER_REQUEST = 2**15
 PER_SLOW_READER = 2**19  # a read from the backend, and what was unsent before it
 PER_PROMPT_ID_BYTE = 10  # ids that go back to the client are kept as objects, and written twice
+USUAL_EVENT = 200  # the envelope around a token, of which nothing is kept
 PER_REPLY_BYTE = 4  # as received, decoded, parsed and encoded again
 _PER_BYTE = 4  # as received, the decoder's copy, the strings, and the request to the backend
 _PER_WIDE_BYTE = 8  # one emoji makes each character of its string take four bytes
@@ -17,11 +18,12 @@ _PER_PLACE = 8
 _PER_SPELLED_BYTE = 24
 _PER_CONTAINER = 400  # cleaning and rendering copy it
 _SAMPLE_BYTES = 4096
-_USUAL_EVENT_LINE = 100  # half of the envelope around a token
 
 
 async def json_cost(body: bytes, settings: Settings) -> int:
     """Estimate a request's cost. Punctuation in strings counts, as past arguments are decoded too."""
+    if len(body) < _SAMPLE_BYTES:
+        return PER_REQUEST + _PER_BYTE * len(body)
     per_byte = _PER_BYTE
     if len(body) > LARGE_BYTES and await _may_be_wide(body):
         may_be_rendered = any(each.mode == "tokens" for each in (settings, *settings.models.values()))
@@ -31,7 +33,7 @@ async def json_cost(body: bytes, settings: Settings) -> int:
 
 def withheld_cost(events: bytes) -> int:
     """Estimate what stays of a stream's events when nothing of them goes on to the client."""
-    return PER_REPLY_BYTE * max(len(events) - _USUAL_EVENT_LINE * events.count(b"\n"), 0)
+    return PER_REPLY_BYTE * max(len(events) - USUAL_EVENT // 2 * events.count(b"\n"), 0)
 
 
 async def _may_be_wide(body: bytes) -> bool:
@@ -43,8 +45,6 @@ async def _may_be_wide(body: bytes) -> bool:
 
 def _structure_cost(body: bytes) -> int:
     """Count in a sample, since counting in all would cost as much as decoding."""
-    if len(body) < _SAMPLE_BYTES:
-        return 0
     # Rows of one length would always show the same column to a single step.
     longest_step = len(body) // (_SAMPLE_BYTES // 16)
     steps = [random.randint(longest_step // 2, longest_step) for _ in range(8)]

@@ -13,7 +13,7 @@ from gateway.backends.http import Reply
 from gateway.errors import ApiError
 from gateway.server.bodies import send_whole
 from gateway.server.companions.companion import Companion
-from gateway.server.costs import PER_PROMPT_ID_BYTE, PER_REPLY_BYTE, withheld_cost
+from gateway.server.costs import PER_PROMPT_ID_BYTE, PER_REPLY_BYTE, USUAL_EVENT, withheld_cost
 from gateway.server.headers import add_from_backend
 from gateway.server.measure import Measurer
 from gateway.server.memory import CLAIM
@@ -23,8 +23,6 @@ from gateway.server.stream import ClientStream
 from gateway.sinks.traces import TurnTrace
 from gateway.turn import Ask, BackendHints, Done, Ended, Exchange, Turn, TurnResult
 from gateway.turn.prepare import BackendRequest
-
-_JSON_BODY = (b"content-type", b"application/json")
 
 
 class Driver:
@@ -46,16 +44,16 @@ class Driver:
         self._model = model
         self._encoder = encoder
         self._trace = trace
-        self._prompt_built = asyncio.Event()
         self._companions = companions
         self._claim = CLAIM.get()
         self._withheld = 0  # the memory of what the backend has streamed and the client has not got
         self._done: Done | None = None
         self._stream: ClientStream | None = None
+        self._prompt_built: asyncio.Event | None = None
         if turn.setup.request.stream:
             self._stream = ClientStream(request, headers, services.settings, encoder.keepalive)
-        given = services.backend_headers(request, headers["x-request-id"])
-        self._backend_headers = [header for header in given if header[0] != b"content-type"] + [_JSON_BODY]
+            self._prompt_built = asyncio.Event()
+        self._backend_headers = services.backend_headers(request, headers["x-request-id"], sends_json=True)
         if rollout_id := turn.setup.rollout_id:  # for a router, which can then keep a rollout on one server
             others = [header for header in self._backend_headers if header[0] != b"x-session-id"]
             self._backend_headers = [*others, (b"x-session-id", rollout_id.encode())]
@@ -80,6 +78,7 @@ class Driver:
 
     async def _refuse_overflow(self) -> None:
         """Find an overflow while it can still be a 400. Agents compact on that, and fail on an event."""
+        assert self._prompt_built
         await self._prompt_built.wait()
         if not self.turn.token_mode:  # there, building the prompt is the check
             await self.measurer().refuse_overflow()
@@ -110,18 +109,20 @@ class Driver:
             ended = await self._listen(reply, exchange)
         finally:
             reply.close()
-        self._pass_on(ended.data)
+        if ended.data:
+            self._pass_on(ended.data)
         if ended.error:
             raise ended.error
 
     async def _send(self, ask: Ask, hints: BackendHints) -> tuple[Reply, Exchange]:
         """Get a 200 from the backend, or raise its refusal."""
         turn = self.turn
-        request = await self._prepare(ask, hints)
-        self._prompt_built.set()
+        is_slow = turn.token_mode or self._claim.is_large
+        request = await self._prepare_in_thread(ask, hints) if is_slow else turn.prepare(ask, hints)
         if ask.opens_turn and request.notes.prefix:
             self._headers["x-turngate-prefix"] = request.notes.prefix
-        if self._stream:
+        if self._stream and self._prompt_built:
+            self._prompt_built.set()
             self._stream.follow(None)
         reusable = self._model.profile.dialect.reusable_after_stream or not request.streams
         headers = self._trace.begin_request(ask, self._backend_headers)
@@ -134,10 +135,8 @@ class Driver:
             add_from_backend(reply.headers, self._headers)
         return reply, turn.exchange(request)
 
-    async def _prepare(self, ask: Ask, hints: BackendHints) -> BackendRequest:
+    async def _prepare_in_thread(self, ask: Ask, hints: BackendHints) -> BackendRequest:
         turn = self.turn
-        if not (turn.token_mode or self._claim.is_large):
-            return turn.prepare(ask, hints)
         prepare = partial(turn.prepare, ask, hints)
         if not turn.token_mode:
             return await self._services.workers.run_linear(prepare)
@@ -174,7 +173,7 @@ class Driver:
                 return fed
             if fed and stream:
                 stream.send(fed)
-            else:
+            elif len(data) > USUAL_EVENT:
                 self._withheld += withheld_cost(data)
                 self._claim.cover_reply(self._withheld)
             return None

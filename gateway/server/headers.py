@@ -37,18 +37,29 @@ def trace_id_of(request: web.BaseRequest) -> str | None:
 
 
 def bearer(key: str | None) -> Headers:
-    return [(b"authorization", b"Bearer " + key.encode())] if key else []
+    return [(b"authorization", b"Bearer " + key.encode(errors="surrogateescape"))] if key else []
 
 
-def for_backend(request: web.BaseRequest, request_id: str, credentials: Headers | None) -> Headers:
+def for_backend(
+    request: web.BaseRequest, request_id: str, credentials: Headers | None, *, sends_json: bool
+) -> Headers:
     """`credentials` replace the client's; with None, the client's pass."""
+    given = request.headers
     dropped = _NOT_FORWARDED if credentials is None else _NOT_FORWARDED_WITH_KEYS
-    if "connection" in request.headers:
-        dropped = _with_named(
-            dropped, ",".join(request.headers.getall("connection")).encode(errors="replace")
-        )
-    kept = [(lower, value) for name, value in request.raw_headers if (lower := name.lower()) not in dropped]
-    return [*kept, *(credentials or ()), (b"x-request-id", request_id.encode())]
+    if "connection" in given:
+        dropped = _with_named(dropped, ",".join(given.getall("connection")).encode(errors="replace"))
+    headers = []
+    for name, value in request.raw_headers:
+        name = name.lower()
+        if name not in dropped and not (sends_json and name == b"content-type"):
+            headers.append((name, value))
+    if credentials is None and "x-api-key" in given and "authorization" not in given:
+        credentials = bearer(given["x-api-key"])  # Anthropic's clients; a chat route reads only this one
+    headers += credentials or ()
+    headers.append((b"x-request-id", request_id.encode()))
+    if sends_json:
+        headers.append((b"content-type", b"application/json"))
+    return headers
 
 
 def add_from_backend(given: Headers, headers: CIMultiDict[str], *, same_body: bool = False) -> None:

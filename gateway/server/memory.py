@@ -8,7 +8,6 @@ import asyncio
 from contextvars import ContextVar
 
 from gateway.errors import ApiError
-from gateway.server.pacing import LARGE_BYTES
 
 _WITHOUT_LIMIT = 512 * 2**20
 _OF_THE_LIMIT = 3 / 8  # the rest is for the process, its caches, replies and the allocator's waste
@@ -80,15 +79,11 @@ class MemoryClaim:
     """What one request has set aside. Its methods raise a 503 when there is no room."""
 
     def __init__(self, budget: MemoryBudget) -> None:
-        self.body_size = 0
+        self.is_large = False  # its body, so that work on it must take turns with others
         self._budget = budget
         self._arriving = 0
         self._serving = 0
         self._reply = 0
-
-    @property
-    def is_large(self) -> bool:
-        return self.body_size > LARGE_BYTES
 
     async def admit_body(self, size: int) -> None:
         """Wait until a body of up to this size may be read."""

@@ -23,7 +23,7 @@ class Policies:
         self._users: dict[str, list[ModelSettings]] = {}
         self._of_client = {name: client.policy for name, client in settings.clients.items()}
         self._assignments: list[str] = []
-        self._with_vars = cache(self._assign)
+        self._in_force = cache(self._assemble)
         for name in (None, *settings.models):
             own = settings.for_model(name)
             self._assignments += own.policy_var
@@ -38,11 +38,10 @@ class Policies:
 
     def in_force(self, settings: ModelSettings, client: str = "") -> list[Policy]:
         """List the model's policies, then the client's. A request keeps the version that it started with."""
-        sources = dict.fromkeys((*settings.policy, *self._of_client.get(client, ())))
-        return [self._with_vars(source, settings.policy_var) for source in sources]
+        return self._in_force(settings.policy + self._of_client.get(client, ()), settings.policy_var)
 
-    def _assign(self, source: str, assignments: tuple[str, ...]) -> Policy:
-        return with_vars(self._files[source].policy, assignments)
+    def _assemble(self, sources: tuple[str, ...], assignments: tuple[str, ...]) -> list[Policy]:
+        return [with_vars(self._files[source].policy, assignments) for source in dict.fromkeys(sources)]
 
     def _check(self, source: str, policy: Policy) -> None:
         """Raise SetupError if this version of a file cannot stand beside the settings."""
@@ -74,7 +73,7 @@ class Policies:
             file.stale = True
             return False
         if changed:
-            self._with_vars.cache_clear()
+            self._in_force.cache_clear()
             self._metrics.reloads.labels(file.policy.name, "ok").inc()
             _log_loaded(file.policy)
         return changed

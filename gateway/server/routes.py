@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import partial
 
 from aiohttp import web
@@ -63,25 +63,22 @@ class Routes:
                 return error_response(error, headers)
         return await self._route(request, path, headers)
 
-    async def _route(
+    def _route(
         self, request: web.BaseRequest, path: str, headers: CIMultiDict[str]
-    ) -> web.StreamResponse:
+    ) -> Awaitable[web.StreamResponse]:
         services = self._services
         rollout_id = None
         if self._trainer:
             rollout_id, path = split_rollout(request)
             if path in self._trainer.PATHS:
-                return await self._trainer.handle(request, rollout_id or "", path, headers)
+                return self._trainer.handle(request, rollout_id or "", path, headers)
         if path in GUARDED and request.method == "POST":
-            return await TurnHandler(services, request, GUARDED[path], headers, rollout_id).serve()
+            return TurnHandler(services, request, GUARDED[path], headers, rollout_id).serve()
         if path in COUNTED and request.method == "POST":
-            return await CountHandler(services, request, COUNTED[path], headers).serve()
+            return CountHandler(services, request, COUNTED[path], headers).serve()
         if path in _OPEN and request.method in ("GET", "HEAD"):
-            try:
-                return await self._open_route(request, path, headers)
-            except ApiError as error:
-                return error_response(error, headers)
-        return await self._other_route(request, path, headers)
+            return self._open_route(request, path, headers)
+        return self._other_route(request, path, headers)
 
     async def handle_metrics_port(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.rel_url.raw_path != "/metrics":
@@ -105,6 +102,14 @@ class Routes:
         self, request: web.BaseRequest, path: str, headers: CIMultiDict[str]
     ) -> web.StreamResponse:
         """Probes and scrapes need no key and no slot, and are not logged."""
+        try:
+            return await self._probe_or_scrape(request, path, headers)
+        except ApiError as error:
+            return error_response(error, headers)
+
+    async def _probe_or_scrape(
+        self, request: web.BaseRequest, path: str, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
         services = self._services
         if path == "/metrics":
             if services.settings.metrics_port is None or request.method == "HEAD":
@@ -167,7 +172,7 @@ class Routes:
         """`target` is the listed path, never the client's spelling of it."""
         services, query = self._services, request.rel_url.raw_query_string
         body = await read_body(request, services.settings)
-        headers = services.backend_headers(request, request_id)
+        headers = services.backend_headers(request, request_id, sends_json=False)
         return await services.client.send(
             request.method, f"{target}?{query}" if query else target, headers, body
         )

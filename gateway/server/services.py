@@ -38,7 +38,12 @@ class Services:
     def keeps_messages(self) -> bool:
         return any(sink.reads_messages for sink in self.sinks)
 
-    def backend_headers(self, request: web.BaseRequest, request_id: str) -> Headers:
-        # With keys of its own, or a backend of its own, turngate is the backend's only client.
-        replaces = self.settings.api_key or self.settings.model
-        return for_backend(request, request_id, bearer(self.settings.backend_api_key) if replaces else None)
+    @cached_property
+    def _backend_credentials(self) -> Headers | None:
+        """With keys of its own, or a backend of its own, turngate is the backend's only client."""
+        settings = self.settings
+        is_only_client = settings.api_key or settings.clients or settings.model
+        return bearer(settings.backend_api_key) if is_only_client else None
+
+    def backend_headers(self, request: web.BaseRequest, request_id: str, *, sends_json: bool) -> Headers:
+        return for_backend(request, request_id, self._backend_credentials, sends_json=sends_json)

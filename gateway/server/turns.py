@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +21,7 @@ from gateway.server.headers import trace_id_of
 from gateway.server.listener import as_api_error, refusal_in
 from gateway.server.memory import CLAIM
 from gateway.server.services import Services
-from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult
+from gateway.sinks.result import OTHER_MODEL, Arrival, RequestResult, Sink
 from gateway.sinks.traces import TurnTrace
 from gateway.telemetry.logs import describe_exception, log
 from gateway.turn import Turn, TurnSetup
@@ -50,8 +50,9 @@ class TurnHandler:
             self._arrival = self._arrival._replace(trace_id=self._trace.trace_id)
         # Each is known once the request has got that far.
         self._body: Any = None
+        self._is_decoded = False
         self._model_name: str | None = None
-        self._model_label = OTHER_MODEL
+        self._model_label: str | None = None
         self._companions: Sequence[Companion] = ()
         self._driver: Driver | None = None
 
@@ -75,8 +76,8 @@ class TurnHandler:
     def _begin_trace(self) -> TurnTrace:
         return self._services.tracer.begin(self._arrival, self._wire.paths[0])
 
-    async def _respond(self, driver: Driver) -> web.StreamResponse:
-        return await driver.run()
+    def _respond(self, driver: Driver) -> Awaitable[web.StreamResponse]:
+        return driver.run()
 
     async def _start(self) -> Driver:
         services = self._services
@@ -97,8 +98,8 @@ class TurnHandler:
         if isinstance(request.tools, list) and len(request.tools) > settings.max_tools:
             problem = f"more than {settings.max_tools} tools (--max-tools)"
             raise bad_request("tools", problem, "too_many_tools")
+        self._is_decoded = True
         self._model_name = request.model
-        self._model_label = services.catalog.key_of(request.model) or OTHER_MODEL
         model = await services.catalog.model(request.model)
         self._model_label = model.label
         if model.profile.token_mode:
@@ -141,22 +142,26 @@ class TurnHandler:
             self._report(status, error, cause if error.code == "internal_error" else None)
             _drop_frames(cause)
 
+    def _label_without_model(self) -> str:
+        """Label a request that ended before its model was resolved."""
+        return (self._is_decoded and self._services.catalog.key_of(self._model_name)) or OTHER_MODEL
+
     def _report(self, status: int, error: ApiError | None = None, crash: Exception | None = None) -> None:
         result = RequestResult(
             self._arrival,
             time.perf_counter() - self._arrival.at,
             status,
             error,
-            describe_exception(crash),
+            describe_exception(crash) if crash else {},
             self._model_name,
-            self._model_label,
+            self._model_label or self._label_without_model(),
             self._body,
             self._driver.result() if self._driver else None,
         )
-        sinks = [sink.take for sink in self._services.sinks]
-        for take in [*(companion.end for companion in self._companions), *sinks, self._trace.take]:
+        takers: list[Companion | Sink | TurnTrace] = [*self._companions, *self._services.sinks, self._trace]
+        for taker in takers:
             try:
-                take(result)
+                taker.take(result)
             except Exception as failure:
                 self._services.metrics.sink_failures.inc()
                 log.error("sink_failed", request_id=self._arrival.request_id, **describe_exception(failure))

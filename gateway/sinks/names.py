@@ -18,9 +18,8 @@ _TOOL_NAME = re.compile(r"[\w.-]{1,64}")
 def session_id_of(headers: Mapping[str, str]) -> str | None:
     """Find the id by which an agent knows its run. Anything but a plain, short one is left out."""
     for name in _SESSION_HEADERS:
-        given = headers.get(name)
-        if given and _SESSION_ID.fullmatch(given):
-            return given
+        if name in headers and _SESSION_ID.fullmatch(headers[name]):
+            return headers[name]
     return None
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from gateway.choice.ending import FIRST, Sequel
@@ -28,7 +28,8 @@ class Recalled(NamedTuple):
     grammar: bool = True  # strict tools are enforced while sampling
 
 
-class TurnSetup(NamedTuple):
+@dataclass(slots=True)
+class TurnSetup:
     """All that is fixed for one turn."""
 
     request: ChatRequest
@@ -39,6 +40,28 @@ class TurnSetup(NamedTuple):
     may_ask_again: bool = True  # False where there is no model to ask
     client: str = ""  # its name in the settings
     recalled: Recalled | None = None
+    # The rest follows from the above.
+    rollout_id: str | None = field(init=False)
+    returns_ids: bool = field(init=False)  # to the client, or to a trainer
+    rescue: str = field(init=False)  # never `auto`
+    stop_loops: str = field(init=False)  # never `auto`
+    thinking_budget: int | None = field(init=False)  # the lower of the operator's and the request's
+
+    def __post_init__(self) -> None:
+        settings = self.profile.settings
+        self.rollout_id = self.recalled.rollout_id if self.recalled else None
+        self.returns_ids = settings.return_token_ids or self.request.wants_token_ids or bool(self.rollout_id)
+        self.rescue = settings.rescue
+        self.stop_loops = settings.stop_loops
+        # A trainer must see the model's mistakes.
+        if self.rescue == "auto":
+            self.rescue = "off" if self.returns_ids else "ask"
+        if self.stop_loops == "auto":
+            self.stop_loops = "off" if self.returns_ids else "reasoning"
+        self.thinking_budget = settings.thinking_budget
+        asked = (self.request.model_extra or {}).get("thinking_token_budget")
+        if type(asked) is int and asked >= 0:
+            self.thinking_budget = asked if self.thinking_budget is None else min(asked, self.thinking_budget)
 
     def judge(self, conversation: Conversation) -> Judge:
         """Make the judge of the replies that follow a conversation."""
@@ -46,42 +69,9 @@ class TurnSetup(NamedTuple):
         policies = under_each_name(self.policies, self.profile)
         return Judge(policies, conversation, Toolset(conversation.tools), model, self.client)
 
-    @property
-    def rollout_id(self) -> str | None:
-        return self.recalled.rollout_id if self.recalled else None
 
-    @property
-    def returns_ids(self) -> bool:
-        """Whether token ids go to the client, or to a trainer."""
-        return self.profile.settings.return_token_ids or self.request.wants_token_ids or bool(self.rollout_id)
-
-    @property
-    def rescue(self) -> str:
-        """`off`, `mend` or `ask`. A trainer must see the model's mistakes."""
-        mode = self.profile.settings.rescue
-        if mode != "auto":
-            return mode
-        return "off" if self.returns_ids else "ask"
-
-    @property
-    def stop_loops(self) -> str:
-        """`off`, `reasoning` or `all`."""
-        mode = self.profile.settings.stop_loops
-        if mode != "auto":
-            return mode
-        return "off" if self.returns_ids else "reasoning"
-
-    @property
-    def thinking_budget(self) -> int | None:
-        """The lower of the operator's and the request's."""
-        budget = self.profile.settings.thinking_budget
-        asked = (self.request.model_extra or {}).get("thinking_token_budget")
-        if type(asked) is int and asked >= 0:
-            return asked if budget is None else min(asked, budget)
-        return budget
-
-
-class Ask(NamedTuple):
+@dataclass(slots=True)
+class Ask:
     """One generation that the turn needs from the backend."""
 
     conversation: Conversation
@@ -89,20 +79,19 @@ class Ask(NamedTuple):
     sequel: Sequel = FIRST
     restored: Echo | None = None  # in a rollout, the ids that the prompt starts with
     aborted: Sequence[Generation] = ()  # of the attempt that is to go on, if one is
+    reason: Literal["first", "retry", "rescue", "budget", "resume"] = field(init=False)
+    opens_turn: bool = field(init=False)
 
-    @property
-    def reason(self) -> Literal["first", "retry", "rescue", "budget", "resume"]:
+    def __post_init__(self) -> None:
         if self.aborted:
-            return "resume"
-        if self.sequel is FIRST:
-            return "first"
-        if self.sequel.stop:
-            return "budget"
-        return "rescue" if self.sequel.slip else "retry"
-
-    @property
-    def opens_turn(self) -> bool:
-        return self.reason == "first" and self.choices.start == 0
+            self.reason = "resume"
+        elif self.sequel is FIRST:
+            self.reason = "first"
+        elif self.sequel.stop:
+            self.reason = "budget"
+        else:
+            self.reason = "rescue" if self.sequel.slip else "retry"
+        self.opens_turn = self.reason == "first" and self.choices.start == 0
 
     def follow_up(self, index: int, sequel: Sequel, last: Generation | None) -> "Ask":
         """Make the ask for one choice's next attempt."""
@@ -114,6 +103,8 @@ class Ask(NamedTuple):
 
     def amend(self, request: ChatRequest) -> ChatRequest:
         """Give the client's request with this ask's forced tool and output limit."""
+        if self.reason == "first":
+            return request
         slip = self.sequel.slip
         spent = sum(len(generation.ids or ()) for generation in self.aborted)
         if self.sequel.stop:
@@ -143,6 +134,7 @@ class BackendHints(NamedTuple):
 
 def first_asks(conversation: Conversation, setup: TurnSetup, *, one_at_a_time: bool) -> list[Ask]:
     count = setup.request.n or 1
-    groups = [range(index, index + 1) for index in range(count)] if one_at_a_time else [range(count)]
     restored = setup.recalled.ids if setup.recalled else None
-    return [Ask(conversation, choices, FIRST, restored) for choices in groups]
+    if one_at_a_time:
+        return [Ask(conversation, range(index, index + 1), FIRST, restored) for index in range(count)]
+    return [Ask(conversation, range(count), FIRST, restored)]

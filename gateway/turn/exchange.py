@@ -11,7 +11,7 @@ from gateway.choice.attempt import Attempt
 from gateway.choice.ending import Again
 from gateway.choice.watcher import Stop
 from gateway.errors import ApiError
-from gateway.events import Extra, Finish, Released
+from gateway.events import Extra, Released
 from gateway.fastpaths import FAST
 from gateway.guard.reply_rules import NORMAL_ENDS
 from gateway.turn.ask import Ask, TurnSetup
@@ -64,9 +64,7 @@ class Exchange:
         self._split_reasoning = False
         self._parsed_calls = False
         self._has_withheld = False  # something of a choice that has finished
-        self._unknown: UnknownFields | None = None
-        if any(policy.enforcing and policy.rules for policy in setup.policies):
-            self._unknown = UnknownFields(setup.max_held)
+        self._unknown: UnknownFields | None = None  # made when the first one comes
         self._markup: StrayMarkup | None = None
         if (
             self._ask.conversation.tools
@@ -81,12 +79,11 @@ class Exchange:
             if FAST.one_token_reads and (written := self._take_one_token(data)) is not None:
                 return written
             for piece in self._reader.feed(data):
+                if self._first_output_at is None and piece.has_output:
+                    self._first_output_at = time.perf_counter()
                 self._take(piece)
         except ApiError as error:
             return Ended(self._flush(), error)
-        finally:
-            if self._first_output_at is None and self._had_output:
-                self._first_output_at = time.perf_counter()
         return self.end() if self._reader.done else self._output()
 
     def end(self, whole_body: bytes | None = None) -> Ended:
@@ -104,7 +101,7 @@ class Exchange:
         if usage is None and self._stopped:  # the reply was left before its usage came
             tokens = sum(self._stopped.values())
             usage = Usage({"prompt_tokens": 0, "completion_tokens": tokens, "total_tokens": tokens})
-        if usage and self._ask.reason in ("first", "resume") and not self._ask.opens_turn:
+        if usage and not self._ask.opens_turn and self._ask.reason in ("first", "resume"):
             usage = usage.without_prompt()
         left_markup = self._markup is not None and self._markup.is_seen
         return ExchangeResult(
@@ -127,8 +124,8 @@ class Exchange:
         if self._markup and not envelope.is_reasoning:
             self._markup.read(text)
         events = attempt.feed_reasoning(text) if envelope.is_reasoning else attempt.feed(text)
-        if attempt.stop:
-            self._stop(envelope.index, attempt.stop, events)
+        if stop := attempt.watch.stop:
+            self._stop(envelope.index, stop, events)
             return self._output()
         return self._writer.write(self._ask.choices.start + envelope.index, events) if events else b""
 
@@ -142,9 +139,9 @@ class Exchange:
         if attempt is None:
             return
         events = self._feed_output(piece, attempt)
-        extras = self._extras(piece, attempt)
-        if attempt.stop:
-            self._stop(position, attempt.stop, events)
+        extras = self._extras(piece, attempt) if piece.extras or piece.sampled else []
+        if stop := attempt.watch.stop:
+            self._stop(position, stop, events)
         elif piece.finish:
             self._take_finish(position, piece.finish, events, extras)
         else:
@@ -157,7 +154,8 @@ class Exchange:
             self._split_reasoning = True
             events += attempt.feed_reasoning(piece.reasoning)
         if piece.text:
-            events += attempt.feed(piece.text)
+            feed = attempt.feed_last if piece.finish in NORMAL_ENDS else attempt.feed
+            events += feed(piece.text)
             if self._markup:
                 self._markup.read(piece.text)
         if piece.calls:
@@ -166,20 +164,25 @@ class Exchange:
         return events
 
     def _take_finish(self, position: int, reason: str, events: list[Released], extras: list[Extra]) -> None:
-        # Only a client that asked for ids knows what to do with half a reply.
-        takes_abort = self._setup.request.wants_token_ids or self._can_resume(position)
-        if reason == "error" or (reason == "abort" and not takes_abort):
+        if reason == "error" or (reason == "abort" and not self._takes_abort(position)):
             raise backend_fault(f"ended the generation with {reason!r}", "backend_aborted")
         # The last choice waits to see the reply end well. Parsed calls wait for the usage, which shows a cut.
         is_last = len(self._running) - len(self._ending) <= 1 and not self._stopped
         if is_last or position in self._ending or self._running[position].has_backend_calls:
             ending = self._ending.setdefault(position, _Ending(reason, []))
-            ending.extras.extend(extra for extra in extras if extra.level != "reply")
-            self._write(position, events + [extra for extra in extras if extra.level == "reply"])
+            for extra in extras:
+                if extra.level == "reply":
+                    events.append(extra)
+                else:
+                    ending.extras.append(extra)
+            self._write(position, events)
         else:
             self._write(position, events + self._finish(position, reason, extras))
 
-    def _can_resume(self, position: int) -> bool:
+    def _takes_abort(self, position: int) -> bool:
+        """Half a reply is of use only to a client that asked for ids, or in a rollout that can go on."""
+        if self._setup.request.wants_token_ids:
+            return True
         generation = self._reader.generation(position)
         return generation is not None and generation.ids is not None and len(self._ask.aborted) < _MOST_ABORTS
 
@@ -215,12 +218,12 @@ class Exchange:
             attempt.generations.append(replace(generation, finish=reason, grammar=self._grammar))
             if reason == "abort":
                 aborted = tuple(attempt.generations)
-                self.follow_ups.append(self._ask._replace(choices=range(index, index + 1), aborted=aborted))
+                self.follow_ups.append(replace(self._ask, choices=range(index, index + 1), aborted=aborted))
                 return []
         if self._unknown:
             self._hand_to_guard(self._unknown, position, attempt)
         ending = attempt.finish(reason)
-        self._has_withheld |= isinstance(ending, Again) or _was_changed(ending.events)
+        self._has_withheld |= isinstance(ending, Again) or ending.was_changed
         if isinstance(ending, Again):
             self.follow_ups.append(self._ask.follow_up(index, ending.sequel, generation))
             # Of the fields that came with its end, only log-probs describe what the client keeps.
@@ -233,6 +236,8 @@ class Exchange:
 
     def _extras(self, piece: Piece, attempt: Attempt) -> list[Extra]:
         """Give those of a piece's other fields that may go out now."""
+        if self._unknown is None and any(each.enforcing and each.rules for each in self._setup.policies):
+            self._unknown = UnknownFields(self._setup.max_held)
         extras = [*piece.extras]
         if extras and self._unknown:
             extras = self._unknown.hold(piece.index, extras)
@@ -276,7 +281,3 @@ class Exchange:
 
 def _may_tell_of_every_choice(extra: Extra) -> bool:
     return extra.level == "reply" and not all(name.startswith("prompt_") for name in extra.fields)
-
-
-def _was_changed(events: list[Released]) -> bool:
-    return any(isinstance(event, Finish) and event.changes for event in events)

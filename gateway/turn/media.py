@@ -48,7 +48,7 @@ def was_refused(setup: TurnSetup, conversation: Conversation, error: ApiError) -
 def as_text_only(setup: TurnSetup) -> TurnSetup:
     """Give the setup as it would be under `--media placeholder`."""
     settings = setup.profile.settings.model_copy(update={"media": "placeholder"})
-    return setup._replace(profile=replace(setup.profile, settings=settings))
+    return replace(setup, profile=replace(setup.profile, settings=settings))
 
 
 def _as_text(message: Json, repairs: Counter[str]) -> Json:

@@ -49,4 +49,4 @@ def without_limit(setup: TurnSetup, conversation: Conversation, refusal: str = "
     if named := _CONTEXT_LENGTH.search(refusal):
         length = int(named[1])
         profile = replace(profile, context_length=min(length, profile.context_length or length))
-    return setup._replace(request=request, profile=profile)
+    return replace(setup, request=request, profile=profile)

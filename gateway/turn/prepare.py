@@ -78,24 +78,25 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
         body.pop("parallel_tool_calls", None)
     elif hints.parserless:
         body["tool_choice"] = "none"
-    if _parses(profile):
+    parses = _parses(profile)
+    if parses:
         splits = bool(syntax.reasoning or syntax.layout)
         dialect.ask_for_markup(body, tools=bool(syntax.tools), reasoning=splits)
 
     opening = hints.opening
-    if _continues(request, ask):
+    continues = _continues(request, ask)
+    if continues:
         begun = conversation.messages[-1]["content"]
         opening = begun if isinstance(begun, str) else opening
-    stop = ask.sequel.stop
-    if stop and (markers := thought_markers(profile, as_ids=False)):
-        opening = prefill_text(stop.thought or "", markers)
+    if stop := ask.sequel.stop:
+        opening = prefill_text(stop.thought or "", thought_markers(syntax))
         body["messages"].append({"role": "assistant", "content": opening})
         body |= {"continue_final_message": True, "add_generation_prompt": False}
     expected = _expectation(setup, request, ask, opening)
     expected.reasoning_off |= hints.splits_reasoning
     backend_enforces = dialect.parses_forced_calls(parserless=hints.parserless, takes_over=bool(syntax.tools))
     constraint = _constrain(body, request, profile, expected, backend_enforces=backend_enforces)
-    if request.constrains_answer and not dialect.takes_response_format:
+    if not dialect.takes_response_format and request.constrains_answer:
         constraint = "unenforced"
     dialect.adapt_chat(body, profile.served)
     dialect.finish_chat(body, syntax.end_of_turn)
@@ -105,9 +106,9 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
     hides_ids = bool(counts_ids) and not hints.parserless and not request.return_token_ids
     if hides_ids:
         body["return_token_ids"] = True
-    reader = dialect.chat_reader(setup.max_held, joins_texts=_parses(profile), hides_ids=hides_ids)
+    reader = dialect.chat_reader(setup.max_held, joins_texts=parses, hides_ids=hides_ids)
     notes = PromptNotes(repairs, constraint, "media" if profile.token_mode else None)
-    continues = _continues(request, ask) and not dialect.repeats_prefill
+    continues = continues and not dialect.repeats_prefill
     path = "/v1/chat/completions"
     return BackendRequest(
         ask, path, jsontext.dumps(body), reader, expected, notes, bool(request.stream), budget, continues
@@ -264,14 +265,16 @@ def _constrain(
     body: Json, request: ChatRequest, profile: Profile, expected: Expectation, *, backend_enforces: bool
 ) -> str | None:
     dialect = profile.dialect
-    is_for_training = request.wants_token_ids or profile.settings.return_token_ids  # mistakes must show
+    guides_calls = dialect.kind == "llama-server"
+    if guides_calls and (request.wants_token_ids or profile.settings.return_token_ids):
+        guides_calls = False  # a trainer must see the mistakes
     constraint = constrain(
         request,
         profile.syntax,
         expected,
         level=profile.settings.tool_strict_level,
         takes_tags=dialect.takes_tags,
-        guides_calls=dialect.kind == "llama-server" and not is_for_training,
+        guides_calls=guides_calls,
         vocabulary=profile.vocabulary,
     )
     if constraint.grammar:

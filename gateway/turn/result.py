@@ -74,7 +74,9 @@ class TurnResult(NamedTuple):
         if request.forces_call and not (outcomes.keys() - {"unwanted"}) and _stopped(choices):
             prompt = prompt._replace(constraint="unenforced")  # whatever the backend was trusted to do
         tokens = usage.by_kind() if usage else {}
-        first = min([at for each in exchanges if (at := each.first_output_at)], default=None)
+        first = None
+        for exchange in exchanges:
+            first = first or exchange.first_output_at
         return cls(
             request, prompt, exchanges, head, choices, usage, tokens, outcomes, decisions, rescues, first
         )

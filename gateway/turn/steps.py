@@ -19,7 +19,9 @@ RequestStep = Callable[[Conversation, TurnSetup], Conversation]  # may raise a 4
 def check_tool_choice(conversation: Conversation, setup: TurnSetup) -> Conversation:
     """Refuse a request that forces a call which cannot be made."""
     request = setup.request
-    if request.forces_call and not conversation.tools:
+    if not request.forces_call:
+        return conversation
+    if not conversation.tools:
         raise bad_request("tool_choice", "forces a call, but the request offers no tools")
     if request.named_tool is not None and request.named_tool not in Toolset(conversation.tools):
         raise bad_request("tool_choice", "names a tool that is not in `tools`")
@@ -44,7 +46,10 @@ def fit_effort(conversation: Conversation, setup: TurnSetup) -> Conversation:
 
 def hide_from_model(conversation: Conversation, setup: TurnSetup) -> tuple[Conversation, Sequence[Decision]]:
     """Apply the masks on results and user text. It follows all steps, so that none can undo it."""
-    masked = mask_request(conversation, setup.policies)
+    policies = [policy for policy in setup.policies if policy.masks_requests]
+    if not policies:
+        return conversation, ()
+    masked = mask_request(conversation, policies)
     if masked.ids_are_stale and setup.request.required_prefix_token_ids and setup.profile.token_mode:
         problem = "policy hides text in the messages that these ids stand for; leave them out"
         raise bad_request("required_prefix_token_ids", problem, code="prefix_not_kept")

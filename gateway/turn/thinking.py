@@ -19,18 +19,21 @@ class ThoughtMarkers(NamedTuple):
     closer: str
 
 
-def thought_markers(profile: Profile, *, as_ids: bool) -> ThoughtMarkers | None:
-    """Give what stands around a thought in a prompt. None if no prompt can be made to end one."""
+def can_end_thought(profile: Profile, *, as_ids: bool) -> bool:
+    """Say whether a prompt can be made that goes on after a thought's closer."""
     syntax = profile.syntax
-    if syntax.layout:
-        # A chat route would put the template's own header before ours.
-        headers = syntax.tools.headers if syntax.tools and as_ids else None
-        if headers is None:
-            return None
+    if syntax.layout:  # a chat route would put the template's own header before ours
+        return as_ids and bool(syntax.tools and syntax.tools.headers)
+    takes_prefill = as_ids or profile.dialect.continues_messages
+    return takes_prefill and bool(syntax.reasoning and syntax.reasoning.spans)
+
+
+def thought_markers(syntax: Syntax) -> ThoughtMarkers:
+    """Give what stands around a thought in a prompt, for a model whose thoughts can be ended."""
+    if syntax.layout and syntax.tools and (headers := syntax.tools.headers):
         end = next(marker for marker in headers.between.close if "call" not in marker)
         return ThoughtMarkers(headers.reasoning, end + headers.between.open[0])
-    if not (syntax.reasoning and syntax.reasoning.spans and (as_ids or profile.dialect.continues_messages)):
-        return None
+    assert syntax.reasoning
     opener = spelled(syntax.reasoning.openers[0]).removesuffix("\n")
     return ThoughtMarkers(f"{opener}\n", f"\n{spelled(syntax.reasoning.closers[0])}\n\n")
 

@@ -33,8 +33,8 @@ def token_prompt(setup: TurnSetup, request: ChatRequest, ask: Ask, mode: TokenMo
     )
     if setup.recalled and setup.rollout_id and prompt.prefix in ("kept", "none"):
         prompt = replace(prompt, prefix=setup.recalled.prefix)
-    stop = ask.sequel.stop
-    if stop and (markers := thought_markers(profile, as_ids=True)):
+    if stop := ask.sequel.stop:
+        markers = thought_markers(profile.syntax)
         prefill = prefill_ids(stop.thought or "", markers, mode, profile.syntax, prompt.opening)
         return replace(prompt, ids=prompt.ids + prefill, opening=markers.closer)
     return prompt

@@ -5,7 +5,6 @@ while isinstance(step := turn.next(), Ask):
     exchange = turn.exchange(request)  # once the backend has said 200; feed it until it has `Ended`
 """
 
-from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from gateway.choice.choice import Choice
 from gateway.choice.watcher import Watcher
 from gateway.errors import ApiError
 from gateway.guard.reply_rules import ReplyRules
+from gateway.guard.rules.judge import Judge
 from gateway.parsing.reading import Expectation
 from gateway.parsing.resumed import begun_call
 from gateway.prompt.clean import clean
@@ -26,7 +26,7 @@ from gateway.turn.prepare import BackendRequest, chat_request, token_request
 from gateway.turn.reasoning_counter import ReasoningCounter
 from gateway.turn.result import ChoiceResult, ExchangeResult, PromptNotes, TurnResult
 from gateway.turn.steps import REQUEST_STEPS, hide_from_model
-from gateway.turn.thinking import thought_markers
+from gateway.turn.thinking import can_end_thought
 from gateway.turn.watchers import WATCHERS
 from gateway.turn.writer import ReplyWriter
 from gateway.usage import Usage
@@ -61,11 +61,11 @@ class Turn:
         self._judge = setup.judge(conversation)
         conversation, self._masked = hide_from_model(conversation, setup)  # rules read it as it was
         self.conversation = conversation
-        self._rules = _reply_rules(setup, as_ids=bool(self.token_mode))
+        self._rules = _reply_rules(setup, self._judge, as_ids=bool(self.token_mode))
 
         one_at_a_time = profile.dialect.takes_one_choice(as_ids=bool(self.token_mode))
-        self._asks = deque(first_asks(conversation, setup, one_at_a_time=one_at_a_time))
-        self._prompt = PromptNotes(conversation.repairs)
+        self._asks = first_asks(conversation, setup, one_at_a_time=one_at_a_time)
+        self._prompt: PromptNotes | None = None
         self._choices: dict[int, Choice] = {}
         self._counters: list[ReasoningCounter] = []
 
@@ -73,7 +73,7 @@ class Turn:
         """Say what the backend must generate next, or end the reply."""
         self._put_exchange_away()
         if self._asks:
-            return self._asks.popleft()
+            return self._asks.pop(0)
         result = self.result()
         return Done(self._encoder.close(result.usage), result)
 
@@ -106,7 +106,7 @@ class Turn:
             self.setup = output_limit.without_limit(self.setup, ask.conversation, error.message)
             ask_again = True
         if ask_again:
-            self._asks.appendleft(ask)
+            self._asks.insert(0, ask)
             return b""
         if ask.opens_turn and media.was_refused(self.setup, ask.conversation, error):
             self._begin(media.as_text_only(self.setup))
@@ -119,13 +119,14 @@ class Turn:
     def result(self) -> TurnResult:
         """Sum the turn up, when it is done or has failed."""
         self._put_exchange_away()
-        choices = [
-            ChoiceResult([each.result() for each in choice.attempts], self._writer.delivered.get(index, ()))
-            for index, choice in self._choices.items()
-        ]
+        choices = []
+        for index, choice in self._choices.items():
+            attempts = list(map(Attempt.result, choice.attempts))
+            choices.append(ChoiceResult(attempts, self._writer.delivered.get(index, ())))
         head = self._writer.head
+        prompt = self._prompt or PromptNotes(self.conversation.repairs)
         return TurnResult.of(
-            self.setup.request, self._prompt, self._exchanges, head, choices, self._usage(), self._masked
+            self.setup.request, prompt, self._exchanges, head, choices, self._usage(), self._masked
         )
 
     def for_client(self, error: ApiError) -> ApiError:
@@ -164,17 +165,17 @@ class Turn:
             self._exchange = None
 
     def _usage(self) -> Usage | None:
-        parts = [exchange.usage for exchange in self._exchanges if exchange.usage]
-        if not parts:
-            return None
-        usage = sum(parts[1:], parts[0])
+        usage = None
+        for exchange in self._exchanges:
+            if exchange.usage:
+                usage = usage + exchange.usage if usage else exchange.usage
         # A backend that split the reasoning off has counted the very tokens.
-        if self._counters and not usage.reasoning:
+        if usage and self._counters and not usage.reasoning:
             return usage.with_reasoning(sum(counter.total() for counter in self._counters))
         return usage
 
 
-def _reply_rules(setup: TurnSetup, *, as_ids: bool) -> ReplyRules:
+def _reply_rules(setup: TurnSetup, judge: Judge, *, as_ids: bool) -> ReplyRules:
     request = setup.request
     rules = ReplyRules.of(request, setup.profile.syntax)
     rules.max_held = setup.max_held
@@ -183,11 +184,11 @@ def _reply_rules(setup: TurnSetup, *, as_ids: bool) -> ReplyRules:
     rules.mends = setup.rescue != "off"
     if not setup.may_ask_again:
         return rules
-    rules.may_retry = bool(request.tools) and any(policy.has_retries for policy in setup.policies)
+    rules.may_retry = bool(request.tools) and judge.has_retries
     # A client that has begun the model's turn itself has the last word on how it goes on.
     if not request.continue_final_message and request.add_generation_prompt is not False:
         rules.may_try_again = setup.rescue == "ask"
         stops_thoughts = setup.stop_loops != "off" or setup.thinking_budget is not None
-        rules.may_end_thought = stops_thoughts and thought_markers(setup.profile, as_ids=as_ids) is not None
+        rules.may_end_thought = stops_thoughts and can_end_thought(setup.profile, as_ids=as_ids)
         rules.holds_ids = setup.returns_ids and (rules.may_try_again or rules.may_end_thought)
     return rules

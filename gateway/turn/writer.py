@@ -15,7 +15,9 @@ class ReplyWriter:
         self.delivered: dict[int, list[Released]] = {}  # of a stream that is too long to hold, the start
         self._encoder = encoder
         self._setup = setup
-        self._room = setup.max_held if setup.keeps_messages else 0
+        self._room = setup.max_held
+        if not setup.keeps_messages:
+            self.write = encoder.write  # type: ignore[method-assign]
 
     def open(self, backend_head: Json) -> None:
         """Begin the reply under the backend's id and model, unless it has begun."""

@@ -49,7 +49,10 @@ async def test_an_approved_call_that_the_model_did_not_repeat_begins_a_branch(st
     assert (await agent.step()).said.calls == [("pay", {"sum": 1})]
     assert (await agent.step()).headers["x-turngate-prefix"] == "miss"
     assert "77" not in last_prompt(model)
-    assert shape(await close(gateway, "r", model.generations), "rescues") == [[[], ["approved_call"]], [[], []]]
+    assert shape(await close(gateway, "r", model.generations), "rescues") == [
+        [[], ["approved_call"]],
+        [[], []],
+    ]
 
 
 @streamed_and_whole

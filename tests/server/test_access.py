@@ -84,14 +84,27 @@ def test_a_key_that_no_header_could_hold_stops_the_start(flag, key):
 
 @streamed_and_whole
 @pytest.mark.parametrize("backend_key", [None, "inner"])
-async def test_with_keys_the_clients_never_reaches_the_backend(serve, backend, mode, stream, backend_key):
+@pytest.mark.parametrize("keys", [{"api_key": "outer"}, {"clients": {"bot": {"api_key": "outer"}}}])
+async def test_with_keys_the_clients_never_reaches_the_backend(
+    serve, backend, mode, stream, backend_key, keys
+):
     backend.key = backend_key
-    gateway = await serve(**mode, api_key="outer", backend_api_key=backend_key)
+    gateway = await serve(**mode, **keys, backend_api_key=backend_key)
     sent = bearer("outer") | {"x-api-key": "outer", "api-key": "outer"}
     assert (await gateway.chat(sent, stream=stream)).status == 200
     assert (await gateway.http.get("/v1/models", headers=sent)).status == 200
     assert len(from_clients(backend)) == 2
     assert not any("outer" in value for request in backend.seen for value in request.headers.values())
+
+
+async def test_without_keys_an_anthropic_clients_key_opens_the_backend(serve, backend):
+    backend.key = "inner"
+    gateway = await serve(backend_api_key="inner")
+    body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Go on."}]}
+    for key, status in (("inner", 200), ("wrong", 401)):
+        assert (
+            await gateway.http.post("/v1/messages", json=body, headers={"x-api-key": key})
+        ).status == status
 
 
 @streamed_and_whole

@@ -6,20 +6,22 @@ from gateway.api.custom_tools import CUSTOM_PARAMETERS, custom_input, grammar_no
 from gateway.api.fields import Fields
 from gateway.api.translation import described
 from gateway.api.wire import Encoder
+from gateway.errors import bad_request
 from gateway.events import Call, CallArguments, CallStart, Finish, Released
 from gateway.jsontext import Json
 
 
 def with_plain_tools(body: Any) -> tuple[Json, set[str]]:
     """Give the body with only functions in its tools, choice and past calls; and the custom tools' names."""
-    fields = Fields(body)
+    if not isinstance(body, dict):
+        raise bad_request(None, "The request body must be a JSON object.")
     changes: Json = {}
     custom_names: set[str] = set()
     tools = body.get("tools")
     if isinstance(tools, list) and any(map(_is_custom, tools)):
-        changes["tools"], custom_names = _functions(fields)
+        changes["tools"], custom_names = _functions(tools)
     if isinstance(body.get("tool_choice"), dict):
-        changes |= _choice(fields.inner("tool_choice"), changes.get("tools", tools), custom_names)
+        changes |= _choice(Fields(body).inner("tool_choice"), changes.get("tools", tools), custom_names)
     if positions := _turns_with_custom_calls(body.get("messages")):
         changes["messages"] = messages = list(body["messages"])
         for position in positions:
@@ -49,8 +51,8 @@ def _name_of(tool: Any) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _functions(body: Fields) -> tuple[list[Any], set[str]]:
-    tools = list(body.values["tools"])
+def _functions(given: list[Any]) -> tuple[list[Any], set[str]]:
+    tools = given.copy()
     function_names = {_name_of(tool) for tool in tools if not _is_custom(tool)}
     custom_names = set()
     for position, tool in enumerate(tools):

@@ -1,6 +1,6 @@
 """A whole chat reply: the events of a stream, folded."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
 
 from gateway import jsontext
 from gateway.api.notice import notice
@@ -11,21 +11,21 @@ from gateway.jsontext import Json
 from gateway.usage import Usage
 
 
-@dataclass(slots=True)
 class _Folded:
-    reasoning: list[str] = field(default_factory=list)
-    content: list[str] = field(default_factory=list)
-    calls: list[Json] = field(default_factory=list)
-    finish_reason: str | None = None
-    fields: Json = field(default_factory=dict)
-    message_fields: Json = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.reasoning: list[str] = []
+        self.content: list[str] = []
+        self.calls: list[Json] = []
+        self.finish_reason: str | None = None
+        self.fields: Json = {}
+        self.message_fields: Json = {}
 
 
 class ChatWhole:
     def __init__(self) -> None:
         self._reply: Json = {}
         self._reasoning_fields: tuple[str, ...] = ()
-        self._choices: dict[int, _Folded] = {}
+        self._choices: defaultdict[int, _Folded] = defaultdict(_Folded)
         self._finishes: dict[int, Finish] = {}
 
     def open(self, head: ReplyHead) -> None:
@@ -33,7 +33,7 @@ class ChatWhole:
         self._reasoning_fields = head.reasoning_fields
 
     def write(self, index: int, events: list[Released]) -> bytes:
-        choice = self._choices.get(index) or self._choices.setdefault(index, _Folded())
+        choice = self._choices[index]
         for event in events:
             if type(event) is Content:
                 choice.content.append(event.text)
@@ -54,7 +54,7 @@ class ChatWhole:
         return b""
 
     def reply(self, usage: Usage | None) -> Json:
-        reply = self._reply | {"choices": [self._choice(index) for index in sorted(self._choices)]}
+        reply = self._reply | {"choices": list(map(self._choice, sorted(self._choices)))}
         if usage is not None:
             reply["usage"] = usage.reported
         return reply | notice(self._finishes)

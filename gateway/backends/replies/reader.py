@@ -61,7 +61,8 @@ class ReplyReader(ABC):
         self.next_envelope: Envelope | None = None  # set between events, when the next may well fit it
         self._joins_texts = joins_texts
         self._hides_ids = hides_ids
-        self._framer = EventFramer(max_event_bytes)
+        self._max_event_bytes = max_event_bytes
+        self._framer: EventFramer | None = None  # only a stream needs one
         self._envelope: Envelope | None = None
         self._wasted_envelopes = 0
 
@@ -83,6 +84,7 @@ class ReplyReader(ABC):
 
     def feed(self, data: bytes) -> Iterator[Piece]:
         """Yield the pieces that `data` completes, so that those before a faulty event are not lost."""
+        self._framer = self._framer or EventFramer(self._max_event_bytes)
         events, start, tries_runs = self._framer.feed(data), 0, True
         while start < len(events) and not self.done:
             if (envelope := self._envelope) and events.startswith(envelope.before, start):
@@ -146,7 +148,7 @@ class ReplyReader(ABC):
             raise reported_error(reply)
         try:
             if not self.head and reply.get("choices"):
-                self.head = {name: reply[name] for name in _HEAD_FIELDS if reply.get(name) is not None}
+                self.head = {name: value for name in _HEAD_FIELDS if (value := reply.get(name)) is not None}
             if reply.get("usage"):
                 self.usage = Usage(dict(reply["usage"]))
             unknown = other_than(_REPLY_FIELDS, reply)

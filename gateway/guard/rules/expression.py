@@ -141,16 +141,12 @@ class Expression:
         ):  # too many iterations, or a value that Python cannot hold
             return FAILED
 
-    def sees_no_flaw(self, variables: Json) -> bool:
-        """Whether all that this reads of the variables is that a call is offered, valid or free of masks."""
+    @cached_property
+    def seeks_only_flaws(self) -> bool:
+        """Whether this is false for every call that is offered, valid and free of masks."""
         if self._functions:  # they may read the conversation
             return False
-        read = self.reads.variables
-        return read <= _FLAWLESS.keys() and all(variables.get(name) == _FLAWLESS[name] for name in read)
-
-    @cached_property
-    def value_if_flawless(self) -> Any:
-        return self.evaluate(activate(_FLAWLESS))
+        return self.reads.variables <= _FLAWLESS.keys() and self.evaluate(activate(_FLAWLESS)) is False
 
 
 def _prepare_functions(source: str, called: list[str]) -> None:

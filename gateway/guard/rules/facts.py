@@ -11,7 +11,6 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from gateway import jsontext
-from gateway.fastpaths import FAST
 from gateway.guard.rules.expression import FAILED, Expression, activate
 from gateway.guard.rules.functions import SURROUNDINGS, Surroundings
 from gateway.guard.rules.mask import masked
@@ -100,7 +99,7 @@ class RequestFacts:
             return {"valid": False, "problem": "there is no such tool"}
         try:
             if name not in self._validators:
-                self._validators[name] = validator_for(self.tools.functions[name]["parameters"])
+                self._validators[name] = validator_for(self.tools[name]["parameters"])
             problem = self._validators[name].problem(arguments, partial(masked, self._policies))
         except ValueError:
             return {"problem": "the arguments cannot be checked against the tool's schema"}
@@ -178,8 +177,6 @@ class Facts:
         return value if isinstance(value, bool) else None
 
     def _evaluate(self, condition: Expression) -> Any:
-        if FAST.flawless_calls and condition.sees_no_flaw(self._given):
-            return condition.value_if_flawless
         self._activation = self._activation or activate(self._given)
         value = self._value(condition, self._activation)
         if value is FAILED and self._abridged and "history" in condition.reads.variables:
@@ -212,7 +209,7 @@ class Facts:
         for name in wanted.intersection(("user", "users", "system", "client")):
             variables[name] = getattr(request, name)
         if "tools" in wanted:
-            variables["tools"] = list(request.tools.functions)
+            variables["tools"] = list(request.tools)
         if self._call:
             variables |= self._about(self._call.name, self._call.arguments or {}, wanted)
         variables = {name: value for name, value in variables.items() if name == "args" or is_readable(value)}

@@ -65,18 +65,23 @@ class Judge:
         client: str = "",
     ) -> None:
         self._policies = policies
-        self._tools = tools
+        self.tools = tools
         self._conversation = conversation
         self._matcher = Matcher(policies, conversation, tools, model, client)
         self.enforcing = False
         self.holds_content = False
+        self.has_retries = False
         self._asks = False
+        self._masking: list[Policy] = []
         for policy in policies:
+            self.has_retries |= policy.has_retries
+            if policy.masks:
+                self._masking.append(policy)
             if policy.enforcing and policy.rules:
                 self.enforcing = True
                 self._asks |= policy.asks
                 for rule in policy.replacers:
-                    self.holds_content |= any(map(rule.covers.match, tools.functions))
+                    self.holds_content |= any(map(rule.covers.match, tools))
 
     @cached_property
     def consent(self) -> Consent:
@@ -95,16 +100,13 @@ class Judge:
 
     def masker(self) -> Masker | None:
         """Make a masker for one text field."""
-        for policy in self._policies:
-            if policy.masks:
-                return Masker(self._policies)
-        return None
+        return Masker(self._masking) if self._masking else None
 
     def decide(
         self,
         calls: Sequence[Proposed],
         *,
-        retries: Counter[tuple[str, str]],
+        retries: dict[tuple[str, str], int],
         only_first: bool = False,
         may_retry: bool = True,
     ) -> Verdict:
@@ -121,7 +123,7 @@ class Judge:
             action: str = firing.rule.action
             if action not in by_action:
                 continue
-            if action == "retry" and not (may_retry and retries[firing.key] < firing.rule.attempts):
+            if action == "retry" and not (may_retry and retries.get(firing.key, 0) < firing.rule.attempts):
                 action = firing.rule.then
             verdict.decisions.append(
                 firing.decision(self._shown(firing.tool), action, firing.policy.enforcing)
@@ -136,7 +138,7 @@ class Judge:
         if failing := by_action["fail"]:
             verdict.failure = masked(self._policies, joined(firing.message for firing in failing))
         elif retrying := by_action["retry"]:
-            retries.update({firing.key for firing in retrying})
+            retries |= {firing.key: retries.get(firing.key, 0) + 1 for firing in retrying}
             verdict.retry = dict.fromkeys(whole, NOT_RUN) | _by_call(retrying)
         elif not allowed:
             verdict.notices = [firing.message for firing in stopping]
@@ -157,7 +159,7 @@ class Judge:
             labels.decisions += [decision for decision in found if decision not in labels.decisions]
             return any(decision.enforced for decision in found)
 
-        if name not in self._tools and is_hidden(name):
+        if name not in self.tools and is_hidden(name):
             labels.name = masked(self._policies, name)
         if call_id and is_hidden(call_id):
             labels.id = None
@@ -166,7 +168,7 @@ class Judge:
 
     def _shown(self, name: str) -> str:
         """Give a name for the reply and the log. One that was not offered is the model's own text."""
-        if name in self._tools:
+        if name in self.tools:
             return name
         if (hidden := masked(self._policies, name)) != name:
             return hidden
@@ -210,7 +212,7 @@ class Judge:
 
     def _say(self, calls: Sequence[Proposed], matches: list[Firing], verdict: Verdict) -> None:
         """The first rule wins. An audited policy competes only with itself."""
-        delivered = {index for index in verdict.delivered if calls[index].name in self._tools}
+        delivered = {index for index in verdict.delivered if calls[index].name in self.tools}
         for policy in self._policies:
             spoken = policy.enforcing and verdict.say is not None
             for match in (match for rule in policy.says for match in matches if match.rule is rule):

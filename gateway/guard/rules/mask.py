@@ -86,32 +86,33 @@ class Masker:
     """Masks one text. While no match is near, one search for all rules stands in for their scanners."""
 
     def __init__(self, policies: Sequence[Policy]) -> None:
-        self._policies = [policy for policy in policies if policy.masks]
-        self._enforcing = any(policy.enforcing for policy in self._policies)
-        self._sieve: Sieve | None = None
+        self.held = 0  # characters in memory; an audited rule keeps its growing match, and delays nothing
+        self._policies = policies
         self._scan: _Scan | None = None
         self._matched: dict[int, Decision] = {}  # by rule number
         self._context = ""  # the character before what waits
         self._waiting = ""  # what the sieve has not cleared yet
+        patterns: tuple[Pattern, ...] = ()
+        modes = set()
+        for policy in policies:
+            if policy.masks:
+                patterns += policy.patterns
+                modes.add(policy.enforcing)
+        self._enforcing = True in modes
+        # One sieve cannot serve masks that hold text back and masks that do not.
+        self._sieve = sieve_of(patterns) if len(modes) == 1 and FAST.mask_sieve else None
 
     @property
     def decisions(self) -> list[Decision]:
         """One for each rule that has matched, in the order of the rules."""
         return [self._matched[number] for number in sorted(self._matched)]
 
-    @property
-    def held(self) -> int:
-        """Characters in memory. An audited rule keeps a copy of its growing match, and delays nothing."""
-        return self._scan.held if self._scan else len(self._waiting)
-
     def feed(self, text: str) -> str:
-        if self._scan is None and FAST.mask_sieve:
-            self._sieve = self._sieve or _sieve_for(self._policies)
-            seen, start = self._context + self._waiting + text, len(self._context)
-            if self._sieve and (clear := self._sieve.clear_until(seen, start)) is not None:
-                self._context = seen[clear - 1] if clear else ""
-                self._waiting = seen[clear:]
-                return seen[start:clear] if self._enforcing else text
+        sieve = None if self._scan else self._sieve
+        if sieve and (split := sieve.split(self._context, self._waiting + text)):
+            clear, self._context, self._waiting = split
+            self.held = len(self._waiting)
+            return clear if self._enforcing else text
         return self._scan_on(text, ended=False)
 
     def finish(self) -> str:
@@ -120,6 +121,7 @@ class Masker:
         if self._sieve and not self._scan and self._sieve.is_clear(self._waiting):
             rest = self._waiting
             self._waiting = ""
+            self.held = 0
             return rest if self._enforcing else ""
         return self._scan_on("", ended=True)
 
@@ -129,20 +131,14 @@ class Masker:
         released = scan.advance(unread, ended)
         self._context = unread[-1:] or self._context
         self._waiting = ""
-        self._scan = None if self._sieve and not scan.held else scan
+        self.held = scan.held
+        self._scan = None if self._sieve and not self.held else scan
         return released if self._enforcing else text
 
 
 def masked(policies: Sequence[Policy], text: str) -> str:
     masker = Masker(policies)
     return masker.feed(text) + masker.finish()
-
-
-def _sieve_for(policies: list[Policy]) -> "Sieve | None":
-    """Give one sieve for all masks, unless some hold text back and others do not."""
-    if len({policy.enforcing for policy in policies}) != 1:
-        return None
-    return sieve_of(tuple(pattern for policy in policies for pattern in policy.patterns))
 
 
 @lru_cache(maxsize=64)

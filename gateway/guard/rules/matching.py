@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gateway.fastpaths import FAST
 from gateway.guard.rules.names import Readings
 from gateway.guard.rules.policy import WITHHOLDING, Decision, Policy, Proposed, Rule
+from gateway.guard.rules.values import masks_matching
 from gateway.prompt.clean import Conversation
 from gateway.toolset import Toolset
 
@@ -61,6 +63,8 @@ class Matcher:
         """List what fires, by policy and call. A call is stopped if it is in any reading of the names."""
         firings = []
         for policy in self._policies:
+            if FAST.flawless_calls and self._none_can_fire(policy, calls):
+                continue
             found = {(each.index, each.rule.name): each for each in self._try(policy, calls, 0)}
             reading = 1
             while reading < min(self._readings.count, MAX_READINGS):  # the count grows as history is read
@@ -72,6 +76,22 @@ class Matcher:
                 found = {(each.index, each.rule.name): each for each in _all_fail(policy, calls)} | found
             firings += sorted(found.values(), key=lambda each: each.index)
         return firings
+
+    def _none_can_fire(self, policy: Policy, calls: Sequence[Proposed]) -> bool:
+        """Say whether the calls have no rule, or only rules against flaws that they do not have."""
+        for call in calls:
+            if call.name not in self._tools or call.arguments is None:
+                return False
+            read: set[str] = set()
+            for rule in policy.rules_for(call.name, offered=True):
+                if not (rule.when and rule.when.seeks_only_flaws):
+                    return False
+                read |= rule.when.reads.variables
+            if "valid" in read and not self._request.check(call.name, call.arguments).get("valid"):
+                return False
+            if "masks" in read and masks_matching(policy.masks_in["any"], call.arguments):
+                return False
+        return self._readings.count == 1
 
     def _try(self, policy: Policy, written: Sequence[Proposed], reading: int) -> Iterator[Firing]:
         calls = [Proposed(self._readings.read(call.name, reading), call.arguments) for call in written]

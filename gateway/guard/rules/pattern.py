@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import re2
 
+from gateway.fastpaths import FAST
 from gateway.jsontext import well_formed
 
 _OPTIONS = re2.Options()
@@ -15,6 +16,8 @@ _OPTIONS.never_capture = True  # but for named groups
 
 _MAX_UNDECIDED = 256  # characters; a sieve reads them again with every piece
 
+_REMEMBERED_PIECES = 4096
+_MAX_REMEMBERED = 24  # characters
 _LINE_START = {"^": "(?m:^)", r"\A": "(?m:^)"}
 _AT_LINES = _LINE_START | {"$": "(?m:$)", r"\z": "(?m:$)"}
 _ANY_END = _LINE_START | dict.fromkeys(["$", r"\z", r"\b", r"\B"], "(?:)")
@@ -32,6 +35,9 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+
+
+Split = tuple[str, str, str]  # the text that is clear, the context of the rest, and the rest
 
 
 def compile_re2(source: str) -> Any:
@@ -102,18 +108,35 @@ class Sieve:
         self._twins = compile_re2("|".join(f"(?:{pattern.twin_source})" for pattern in patterns))
         self._loose = compile_re2("|".join(f"(?:{pattern.loose_source})" for pattern in patterns))
         self._reach = min(_MAX_UNDECIDED, *(pattern.max_length for pattern in patterns))
+        self._remembered = lru_cache(_REMEMBERED_PIECES)(self._split)  # a model's tokens recur
 
     def is_clear(self, text: str) -> bool:
         """Whether no match can lie in this text, wherever it was cut out."""
         return not self._loose.search(well_formed(text).encode())
 
-    def clear_until(self, text: str, start: int) -> int | None:
-        """Where a match could begin that it is too early to judge; None if the text needs a closer look."""
-        if text.isascii():
-            first, last = self._twins.search(text.encode(), start).span()
-        else:
-            first, last = self._twins.search(well_formed(text), start).span()
-        return first if last == len(text) and last - first <= self._reach else None
+    def split(self, context: str, text: str) -> Split | None:
+        """Split a text where a match could begin that it is too early to judge. None if it needs a scanner.
+
+        `context` is the character before it.
+        """
+        if len(text) <= _MAX_REMEMBERED and FAST.remembered_pieces:
+            return self._remembered(context, text)
+        return self._split(context, text)
+
+    def _split(self, context: str, text: str) -> Split | None:
+        seen = context + text
+        searched = seen.encode() if seen.isascii() else well_formed(seen)
+        first, last = self._twins.search(searched, len(context)).span()
+        if last < len(seen) or last - first > self._reach:
+            return None
+        return seen[len(context) : first], _like(seen[first - 1 : first]), seen[first:]
+
+
+def _like(character: str) -> str:
+    """Give the one character that stands for all which are the same to `\\b` and `^`."""
+    if character in ("", "\n"):
+        return character
+    return "a" if character.isascii() and (character.isalnum() or character == "_") else " "
 
 
 def _find(method: Any, text: str, start: int, end: int) -> tuple[int, int] | None:

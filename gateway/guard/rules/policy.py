@@ -83,6 +83,10 @@ class Policy:
         return Decision(self.name, self.hash, rule.name, "mask", None, self.enforcing)
 
     @cached_property
+    def reads_model(self) -> bool:
+        return any(rule.when and "model" in rule.when.reads.variables for rule in self.rules)
+
+    @cached_property
     def has_retries(self) -> bool:
         return any(rule.action == "retry" for rule in self.rules)
 

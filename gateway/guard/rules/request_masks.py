@@ -23,9 +23,6 @@ class MaskedRequest(NamedTuple):
 
 def mask_request(conversation: Conversation, policies: Sequence[Policy]) -> MaskedRequest:
     """Apply the masks with `tool` or `user` in `in`, and drop the echoed ids that would undo them."""
-    policies = [policy for policy in policies if policy.masks_requests]
-    if not policies:
-        return MaskedRequest(conversation)
     by_role = {role: [policy.masks_in[role] for policy in policies] for role in ("tool", "user")}
     decisions: dict[Decision, None] = {}
     messages = []

@@ -1,11 +1,9 @@
 """Calls whose arguments are JSON: inside an object that names the tool, or after a name."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from gateway import jsontext
-from gateway.fastpaths import FAST
 from gateway.jsontext import Json
 from gateway.parsing.builder import BrokenCallError, CallBuilder
 from gateway.parsing.grammars.head import Head
@@ -19,7 +17,6 @@ _OBJECT = any_of("{")
 _ARRAY = any_of("[")
 _QUOTE = any_of('"')
 _ARGUMENTS_STARTS = ("{", '"{')
-_USUAL_HEAD = re.compile(r'\{"name": ?"(?P<name>[\w.-]+)", ?"(?P<key>\w+)": ?(?=\{)')
 _SCHEMA = any_of('{␣"type":␣"object"')
 _WHOLE_CALL_STARTS = any_of('{␣"name"', '{␣"type"', '{␣"arguments"', '{␣"parameters"')
 
@@ -40,27 +37,6 @@ class JsonCalls:
         return (yield from self._read_call(builder))
 
     def _read_call(self, builder: CallBuilder) -> Steps[Json]:
-        arguments = self._read_at_once(builder) if FAST.whole_json_calls else None
-        return (yield from self._read_members(builder)) if arguments is None else arguments
-
-    def _read_at_once(self, builder: CallBuilder) -> Json | None:
-        """Decode in one step a call in the usual form that has arrived whole. None if this is not one."""
-        scanner, text = builder.scanner, builder.scanner.text
-        head = _USUAL_HEAD.match(text, scanner.position)
-        usual = head and self.name_key == "name" and head["key"] in self.argument_keys
-        if not (head and usual and head["name"] in builder.tools) or builder.reading.expected.fragments:
-            return None
-        try:
-            arguments, end = jsontext.loads_prefix(text, head.end())
-        except ValueError:
-            return None
-        if not text.startswith("}", end) or builder.tools.is_definition(head["name"], arguments):
-            return None
-        scanner.position, builder.begun = end + 1, True
-        builder.start(head["name"])
-        return as_arguments(arguments)
-
-    def _read_members(self, builder: CallBuilder) -> Steps[Json]:
         scanner = builder.scanner
         if not (yield from scanner.take(_OBJECT)):
             raise BrokenCallError

@@ -132,12 +132,15 @@ class _Value:
             elif self._inner_calls:
                 self._add(scanner.accept())
             elif (yield from self._closes() if marker in grammar.pair.close else self._next_pair()):
-                if not self._members.reporting and _has_doubled_closer("".join(self._pieces), grammar):
-                    raise BrokenCallError
-                if self._has_swallowed_argument():
-                    raise BrokenCallError
-                self._members.put(self._key, self._typed(self._text()))
+                self._finish()
                 return
+
+    def _finish(self) -> None:
+        if not self._members.reporting and _has_doubled_closer("".join(self._pieces), self._grammar):
+            raise BrokenCallError
+        if self._has_swallowed_argument():
+            raise BrokenCallError
+        self._members.put(self._key, self._typed(self._text()))
 
     def _add(self, text: str) -> None:
         self._pieces.append(text)

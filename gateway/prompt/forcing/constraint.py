@@ -46,7 +46,7 @@ def constrain(
     vocabulary: Collection[str] | None = None,
 ) -> Constraint:
     """What to enforce. Raises a 400 if the named tool is not offered, or the schemas are too large."""
-    functions = expected.tools.functions
+    functions: dict[str, Json] = expected.tools
     if guides_calls and functions and (grammar := _guide(request, syntax, expected)):
         return Constraint(grammar=grammar)
     is_demanded = expected.forced or level != "auto"
@@ -76,7 +76,7 @@ def constrain(
 def _guide(request: ChatRequest, syntax: Syntax, expected: Expectation) -> str | None:
     if expected.forced or request.wants_json_answer or not _tag_fits(request, syntax, expected):
         return None
-    return guiding_grammar(expected.tools.functions, syntax, syntax.start(expected))
+    return guiding_grammar(expected.tools, syntax, syntax.start(expected))
 
 
 def _tag_fits(request: ChatRequest, syntax: Syntax, expected: Expectation) -> bool:

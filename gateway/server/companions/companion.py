@@ -35,5 +35,5 @@ class Companion:
     async def keep(self, turn: TurnResult) -> None:
         """Act on a turn that succeeded, before its last byte is sent."""
 
-    def end(self, result: RequestResult) -> None:
+    def take(self, result: RequestResult) -> None:
         """Take the result, as a sink does."""

@@ -1,5 +1,7 @@
 """Keeps each reply's reasoning, and gives it back to a conversation whose client has dropped it."""
 
+from dataclasses import replace
+
 from gateway.jsontext import Json
 from gateway.memory.keys import Chain, delivered_messages
 from gateway.memory.store import Store, pack, unpack
@@ -36,7 +38,7 @@ class KeptReasoning(Companion):
                 reasoning[position] = entry["reasoning"]
         tools = setup.profile.syntax.tools
         self._draws_ids = tools is None or tools.id_shape != "kimi"  # those are counted
-        return setup._replace(recalled=Recalled(reasoning), keeps_messages=True)
+        return replace(setup, recalled=Recalled(reasoning), keeps_messages=True)
 
     async def keep(self, turn: TurnResult) -> None:
         for message in delivered_messages(turn):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from functools import partial
 
 from gateway.api.wire import Encoder
@@ -45,7 +46,7 @@ class RecordedTurn(Companion):
             rollout.begin(self._chain)
         self._found = found = rollout.find(self._chain)
         recalled = Recalled({}, rollout.id, found.echo(), found.outcome, rollout.pins.grammar)
-        return setup._replace(recalled=recalled, keeps_messages=True)
+        return replace(setup, recalled=recalled, keeps_messages=True)
 
     async def keep(self, turn: TurnResult) -> None:
         """Record the turn before its last byte, on which the agent may leave, or the trainer close."""
@@ -59,7 +60,7 @@ class RecordedTurn(Companion):
             rollout.gaps["internal_error"] = None
             raise
 
-    def end(self, result: RequestResult) -> None:
+    def take(self, result: RequestResult) -> None:
         rollout = self._rollout
         rollout.used_at = time.monotonic()
         if self._cancel in rollout.running:

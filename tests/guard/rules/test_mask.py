@@ -148,9 +148,9 @@ def test_work_is_linear(pattern, unit, size, monkeypatch):
     for name in ("next_start", "next_whole", "match", "match_so_far"):
         monkeypatch.setattr(Pattern, name, counted(getattr(Pattern, name)))
 
-    clear_until = Sieve.clear_until
+    split = Sieve.split
     monkeypatch.setattr(
-        Sieve, "clear_until", lambda self, text, at: read.append(len(text)) or clear_until(self, text, at)
+        Sieve, "split", lambda self, at, text: read.append(len(text)) or split(self, at, text)
     )
 
     def work(length):
