@@ -16,6 +16,8 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _ORJSON_INTEGER_LIMIT = 2.0**63
 _FLOAT = frozenset({float})
 _SHORT = 8192
+_SLICE_ITEMS = 512
+_SLICED_DEPTH = 6  # as far as the values in a tool's schema
 _SHAPES = bytes.maketrans(b"{123456789", b"[000000000")
 _LONG_NUMBER = b"0" * 19
 
@@ -104,6 +106,22 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
         return well_formed(_COMPACT.encode(value)).encode()
+
+
+def dumps_in_slices(value: Any) -> bytes:
+    """Give the same as `dumps`, in many short steps. One long step in a thread would stop all the others."""
+    return dumps(_with_long_lists_encoded(value, _SLICED_DEPTH))
+
+
+def _with_long_lists_encoded(value: Any, depth: int) -> Any:
+    if isinstance(value, list) and len(value) > _SLICE_ITEMS:
+        slices = (value[start : start + _SLICE_ITEMS] for start in range(0, len(value), _SLICE_ITEMS))
+        return Encoded(b"[%s]" % b",".join([dumps(each)[1:-1] for each in slices]))
+    if depth and isinstance(value, list):
+        return [_with_long_lists_encoded(item, depth - 1) for item in value]
+    if depth and isinstance(value, dict):
+        return {key: _with_long_lists_encoded(item, depth - 1) for key, item in value.items()}
+    return value
 
 
 def dumps_arguments(value: Any) -> str:

@@ -28,3 +28,10 @@ def test_integers_keep_every_digit_at_any_depth(number):
 def test_numbers_are_finite(text):
     with pytest.raises(ValueError, match="finite"):
         jsontext.loads(text)
+
+
+@pytest.mark.parametrize("item", [7, 0.25, 2**70, "\ud800", {"a": [None, "é"]}])
+@pytest.mark.parametrize("length", [0, 512, 513, 1500])
+def test_slices_add_up_to_the_same_text(item, length):
+    value = {"messages": [{"ids": [item] * length}], "numbers": [item] * length, "other": item}
+    assert jsontext.dumps_in_slices(value) == jsontext.dumps(value)

@@ -175,7 +175,7 @@ async def capacity(backend, _):
     row("Streams", ("tokens a second", "of a core", "added ms, median", "added ms, 99%"))
     backend.say(traffic.stamped(200), 0.02)
     async with started("armed", COMMANDS["armed"], backend) as proxy:
-        for count in (50, 100, 200, 300, 400, 500, 600, 800):
+        for count in (50, 100, 200, 300, 400, 600, 800):
             direct = await delays_through(backend.port, streams=count, replies=2)
             before, began = proxy.cpu_seconds(), time.perf_counter()
             through = await delays_through(proxy.port, streams=count, replies=2)

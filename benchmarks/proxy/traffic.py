@@ -46,8 +46,9 @@ def agent_turn(count):
 
 
 def stamped(count):
-    """Tokens that each say when they were sent."""
-    return [" " + _STAMP.decode()] * count
+    """An answer whose tokens each say when they were sent."""
+    stamp = " " + _STAMP.decode()
+    return [f"</think>Sent at{stamp}", *[stamp] * (count - 1)]
 
 
 def chat_body(*, stream, turns=0):

@@ -112,6 +112,7 @@ class TurnHandler:
             settings.max_held_bytes,
             services.keeps_messages,
             client=self._arrival.client,
+            is_large=CLAIM.get().is_large,
         )
         for companion in self._companions:
             setup = await companion.recall(setup)
@@ -122,7 +123,8 @@ class TurnHandler:
 
     async def _drop_unread(self, messages: list[Any], body: Any) -> None:
         if await self._services.workers.run_if_large(drop_earlier_ids, messages):
-            CLAIM.get().lower_to(await json_cost(jsontext.dumps(body), self._services.settings))
+            rest = await self._services.workers.run_if_large(jsontext.dumps_in_slices, body)
+            CLAIM.get().lower_to(await json_cost(rest, self._services.settings))
 
     async def _fail(self, cause: Exception) -> web.StreamResponse:
         """Tell the client: in its stream if that has begun, else by the status."""

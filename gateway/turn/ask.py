@@ -40,6 +40,7 @@ class TurnSetup:
     may_ask_again: bool = True  # False where there is no model to ask
     client: str = ""  # its name in the settings
     recalled: Recalled | None = None
+    is_large: bool = False  # so its work runs in a thread, beside other requests
     # The rest follows from the above.
     rollout_id: str | None = field(init=False)
     returns_ids: bool = field(init=False)  # to the client, or to a trainer

@@ -111,7 +111,7 @@ def chat_request(setup: TurnSetup, ask: Ask, hints: BackendHints) -> BackendRequ
     continues = continues and not dialect.repeats_prefill
     path = "/v1/chat/completions"
     return BackendRequest(
-        ask, path, jsontext.dumps(body), reader, expected, notes, bool(request.stream), budget, continues
+        ask, path, _encoded(body, setup), reader, expected, notes, bool(request.stream), budget, continues
     )
 
 
@@ -146,7 +146,7 @@ def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode, hints: BackendHin
     return BackendRequest(
         ask,
         path,
-        jsontext.dumps(body),
+        _encoded(body, setup),
         reader,
         expected,
         notes,
@@ -154,6 +154,10 @@ def token_request(setup: TurnSetup, ask: Ask, mode: TokenMode, hints: BackendHin
         budget,
         _continues(request, ask),
     )
+
+
+def _encoded(body: Json, setup: TurnSetup) -> bytes:
+    return jsontext.dumps_in_slices(body) if setup.is_large else jsontext.dumps(body)
 
 
 def fit_to_template(conversation: Conversation, profile: Profile) -> Conversation:

@@ -51,7 +51,8 @@ def output_of(dice, syntax):
 def joined(events):
     folded = []
     for kind, row in groupby(events, type):
-        folded += [kind("".join(event.text for event in row))] if issubclass(kind, Text) else row
+        events = list(row)
+        folded += [kind("".join(event.text for event in events))] if issubclass(kind, Text) else events
     return folded
 
 
