@@ -15,8 +15,7 @@ class FastPaths:
     plain_text: bool = True  # parsing/engine.py: text in which no marker can begin skips the grammar
     usual_outputs: bool = True  # parsing/usual.py: a whole output of the usual shape skips the grammars
     plain_calls: bool = True  # rescue/mender.py: a call with plainly typed values skips the fitting
-    unmended_text: bool = True  # rescue/mender.py: text after the start of an answer is passed on at once
-    unguarded_text: bool = True  # guard/guard.py: text that nothing holds or masks skips the gate
+    unguarded_text: bool = True  # choice/attempt.py: text skips the stages that would only pass it on
     mask_sieve: bool = True  # guard/rules/mask.py: one search for all masks clears text with no match near
     remembered_pieces: bool = True  # guard/rules/pattern.py: that search is made once for a recurring token
     joined_values: bool = True  # guard/rules/values.py: a call's values are first searched as one text

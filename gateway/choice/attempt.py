@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gateway.choice.backend_calls import BackendCalls, size_of
 from gateway.choice.ending import Again, Sequel
 from gateway.choice.named_tool import OnlyNamedTool
 from gateway.choice.second_try import SecondTry, answers, find_slip
 from gateway.choice.watcher import Stop, Watch, Watcher
-from gateway.events import Content, Parsed, Reasoning, Released, Rescue
+from gateway.events import Content, Parsed, Reasoning, Released, Rescue, Text
+from gateway.fastpaths import FAST
 from gateway.generation import Generation
 from gateway.guard.calls import WrittenCall
 from gateway.guard.guard import Finished, Guard
@@ -61,6 +62,8 @@ class Attempt:
         if self._mender:
             self._stages.append(self._mender.feed)
         self._stages += self._filters
+        self._only_watched: type[Text] | None = None  # text of this kind skips the other stages
+        self._is_unguarded = False  # and the guard too
         self._finish_reason: str | None = None
 
     @property
@@ -75,11 +78,7 @@ class Attempt:
         """Take raw output."""
         if self._parser is None and self._needs_parser:
             self._parser = OutputParser(self._syntax, self._expected)
-        events: list[Parsed] = self._parser.feed(text) if self._parser else [Content(text)]
-        if events:
-            for stage in self._stages:  # as `_through` does, without a call for each token
-                events = stage(events)
-        return self._guard.screen(events, len(text))
+        return self._release(self._parser.feed(text) if self._parser else [Content(text)], len(text))
 
     def feed_last(self, text: str) -> list[Released]:
         """Take the end of raw output that has stopped normally. It may be all of it."""
@@ -97,14 +96,13 @@ class Attempt:
         """Take reasoning that the backend has split off. The rest of the output then starts outside it."""
         if not self._expected.reasoning_off:
             self._expected = replace(self._expected, reasoning_off=True)
-        return self._guard.screen(_through(self._stages, [Reasoning(text)] if text else []), len(text))
+        return self._release([Reasoning(text)] if text else [], len(text))
 
     def feed_calls(self, deltas: list[Json]) -> list[Released]:
         """Take calls, or fragments of calls, that the backend has parsed."""
         if self._backend_calls is None:
             self._backend_calls = BackendCalls(self._expected.tools, live=self._expected.fragments)
-        events = _through(self._stages, self._backend_calls.add(deltas))
-        return self._guard.screen(events, sum(map(size_of, deltas)))
+        return self._release(self._backend_calls.add(deltas), sum(map(size_of, deltas)))
 
     def finish(self, reason: str) -> Finished | Again:
         """End the output, for the backend's `reason`."""
@@ -146,6 +144,26 @@ class Attempt:
         if self._second_try:
             filters.append(self._second_try.feed)
         return filters
+
+    def _release(self, events: list[Parsed], size: int) -> list[Released]:
+        """Take events through the stages and the guard. `size` is that of the output which gave them."""
+        if not events:
+            return self._guard.screen(events, size)
+        first = events[0]
+        if type(first) is self._only_watched and len(events) == 1:
+            seen: list[Any] = self.watch.see(first)
+            return seen if self._is_unguarded and len(first.text) == size else self._guard.screen(seen, size)
+        released = self._guard.screen(_through(self._stages, events), size)
+        self._only_watched = None
+        if released and isinstance(first, Text) and FAST.unguarded_text:
+            self._find_short_way(type(first))
+        return released
+
+    def _find_short_way(self, kind: type[Text]) -> None:
+        """Note which stages would only pass more text of this kind on."""
+        if not (self._filters or self.watch.stop) and (self._mender is None or self._mender.passes(kind)):
+            self._only_watched = kind
+            self._is_unguarded = self._guard.passes(kind)
 
     def _last_events(self, *, cut: bool) -> list[Parsed]:
         """Collect what the parser and the stages still hold."""

@@ -27,16 +27,16 @@ class Watch:
         self._watchers = watchers
 
     def feed(self, events: list[Parsed]) -> list[Parsed]:
-        if self.stop:
-            return []
         passed: list[Parsed] = []
         for event in events:
-            if isinstance(event, Text):
-                for watcher in self._watchers:
-                    if stop := watcher.watch(event):
-                        self.stop = stop
-                        event = type(event)(event.text[: stop.kept])
-                if self.stop:
-                    return [*passed, event] if event.text else passed
-            passed.append(event)
+            if not self.stop:
+                passed += self.see(event) if isinstance(event, Text) else [event]
         return passed
+
+    def see(self, event: Text) -> list[Text]:
+        """Show one text. Returns as much of it as comes before a stop."""
+        for watcher in self._watchers:
+            if stop := watcher.watch(event):
+                self.stop = stop
+                event = type(event)(event.text[: stop.kept])
+        return [event] if event.text else []

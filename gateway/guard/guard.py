@@ -16,7 +16,6 @@ from gateway.events import (
     Rescue,
     Text,
 )
-from gateway.fastpaths import FAST
 from gateway.guard.call_ids import CallIds
 from gateway.guard.calls import CallGate
 from gateway.guard.held_extras import HeldExtras
@@ -25,7 +24,7 @@ from gateway.guard.rules.judge import Judge, Verdict, joined
 from gateway.guard.rules.policy import Decision
 from gateway.guard.text import TextGate
 from gateway.jsontext import Json
-from gateway.parsing.reading import Expectation, TextKind
+from gateway.parsing.reading import Expectation
 
 
 class Finished(NamedTuple):
@@ -67,7 +66,6 @@ class Guard:
         self._state = state
         self._said: list[Text] = []
         self._held = 0  # of the backend's output: what has come in, less what has gone out as text
-        self._unguarded: tuple[TextKind, ...] = ()
 
     @property
     def is_empty(self) -> bool:
@@ -87,8 +85,6 @@ class Guard:
 
     def screen(self, events: list[Parsed], size: int = 0) -> list[Released]:
         """Return what may go to the client now. `size` is that of the output which gave the events."""
-        if len(events) == 1 and isinstance(only := events[0], self._unguarded) and len(only.text) == size:
-            return [only]
         state = self._state
         out: list[Released] = []
         self._held += size
@@ -108,9 +104,11 @@ class Guard:
                 self._held -= len(event.text)
         if self._held + state.text.held + (state.sampled.size if state.sampled else 0) > self._rules.max_held:
             raise _too_much_held(self._rules.max_held)
-        if len(out) == 1 and not self._rules.may_retry and FAST.unguarded_text:
-            self._unguarded = state.text.passes_unchanged()
         return out
+
+    def passes(self, kind: type[Text]) -> bool:
+        """Say whether text of this kind would now go straight to the client."""
+        return not self._rules.may_retry and self._state.text.passes(kind)
 
     def screen_sampled(self, extra: Extra) -> list[Extra]:
         """Hold token ids and log-probs until policy has spoken, since they spell out the raw output."""

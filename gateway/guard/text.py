@@ -1,9 +1,8 @@
 """The way of one choice's reasoning and content to the client: what waits, and what is masked."""
 
-from gateway.events import Content, Reasoning, Released
+from gateway.events import Content, Reasoning, Released, Text
 from gateway.guard.rules.judge import Judge
 from gateway.guard.rules.policy import Decision
-from gateway.parsing.reading import TextKind
 
 
 class TextGate:
@@ -27,16 +26,12 @@ class TextGate:
             return list(dict.fromkeys(self._reasoning_mask.decisions + self._content_mask.decisions))
         return []
 
-    def passes_unchanged(self) -> tuple[TextKind, ...]:
-        """List the kinds of text that from now on need not come through here."""
+    def passes(self, kind: type[Text]) -> bool:
         if self._content_mask:
-            return ()
-        kinds: tuple[TextKind, ...] = ()
-        if self.had_content and not self._holds_content:
-            kinds += (Content,)
-        if self.had_reasoning and self._include_reasoning:
-            kinds += (Reasoning,)
-        return kinds
+            return False
+        if kind is Reasoning:
+            return self.had_reasoning and self._include_reasoning
+        return self.had_content and not self._holds_content
 
     def reasoning(self, event: Reasoning, out: list[Released]) -> None:
         self.had_reasoning = True

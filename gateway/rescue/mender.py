@@ -34,12 +34,8 @@ class Mender:
         self._is_sent = False  # the open call's start has been passed on
         self._last_call: MendedCall | None = None  # the last that was passed on
         self._held: list[Parsed] = []
-        self._passing: type[Text] | None = None  # text of this kind would only be passed on
 
     def feed(self, events: list[Parsed]) -> list[Parsed]:
-        if len(events) == 1 and type(events[0]) is self._passing:
-            return events
-        self._passing = None
         out: list[Parsed] = []
         for event in events:
             if self._held:
@@ -50,9 +46,11 @@ class Mender:
                 out.append(event)
             else:
                 self._call_event(event, out)
-        if len(out) == 1 and FAST.unmended_text and not (self._held or self._last_call):
-            self._passing = Reasoning if self._at_start else Content
         return out
+
+    def passes(self, kind: type[Text]) -> bool:
+        """Say whether text of this kind would now only be passed on."""
+        return not self._held and (kind is Reasoning or not (self._at_start or self._last_call))
 
     def finish(self, *, cut: bool) -> list[Parsed]:
         if not (self._leading or self._held):

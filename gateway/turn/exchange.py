@@ -1,15 +1,17 @@
 """One backend reply, read into the attempts that it feeds."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from gateway.backends.faults import backend_fault
+from gateway.backends.replies.envelope import Envelope
 from gateway.backends.replies.reader import Piece
 from gateway.choice.attempt import Attempt
 from gateway.choice.ending import Again
-from gateway.choice.watcher import Stop
+from gateway.choice.watcher import Stop, Watch
 from gateway.errors import ApiError
 from gateway.events import Extra, Released
 from gateway.fastpaths import FAST
@@ -39,6 +41,17 @@ class _Ending(NamedTuple):
     extras: list[Extra]
 
 
+@dataclass(slots=True)
+class _Run:
+    """Where the next read goes if it is just one more token of the same choice, as nearly all are."""
+
+    envelope: Envelope
+    max_bytes: int
+    feed: Callable[[str], list[Released]]
+    watch: Watch
+    index: int  # the client's
+
+
 class Exchange:
     """A choice's position is its index in the backend's reply, which may differ from the client's."""
 
@@ -59,6 +72,7 @@ class Exchange:
         self._running = dict(enumerate(attempts))
         self._ending: dict[int, _Ending] = {}
         self._stopped: dict[int, int] = {}  # choices that a watcher ended, with their tokens
+        self._run: _Run | None = None
         self._had_output = False
         self._first_output_at: float | None = None
         self._split_reasoning = False
@@ -76,14 +90,17 @@ class Exchange:
     def feed(self, data: bytes) -> bytes | Ended:
         """Take bytes of the backend's stream, and return bytes for the client."""
         try:
-            if FAST.one_token_reads and (written := self._take_one_token(data)) is not None:
-                return written
-            for piece in self._reader.feed(data):
-                if self._first_output_at is None and piece.has_output:
-                    self._first_output_at = time.perf_counter()
-                self._take(piece)
+            run = self._run
+            if run and len(data) <= run.max_bytes and (text := run.envelope.only_text(data)):
+                events = run.feed(text)
+                if not (stop := run.watch.stop):
+                    return self._writer.write(run.index, events) if events else b""
+                self._stop(run.envelope.index, stop, events)
+            else:
+                self._take_events(data)
         except ApiError as error:
             return Ended(self._flush(), error)
+        self._run = self._next_run()
         return self.end() if self._reader.done else self._output()
 
     def end(self, whole_body: bytes | None = None) -> Ended:
@@ -113,21 +130,22 @@ class Exchange:
             left_markup,
         )
 
-    def _take_one_token(self, data: bytes) -> bytes | Ended | None:
-        """Take a read that is just one more token of a running choice, as nearly all are. Else None."""
+    def _take_events(self, data: bytes) -> None:
+        for piece in self._reader.feed(data):
+            if self._first_output_at is None and piece.has_output:
+                self._first_output_at = time.perf_counter()
+            self._take(piece)
+
+    def _next_run(self) -> _Run | None:
         envelope = self._reader.next_envelope
-        if envelope is None or self._ending or len(data) > self._setup.max_held:
+        attempt = self._running.get(envelope.index) if envelope and FAST.one_token_reads else None
+        if not (envelope and attempt) or self._ending:
             return None
-        attempt = self._running.get(envelope.index)
-        if not (attempt and (text := envelope.only_text(data))):
-            return None
+        feed = attempt.feed_reasoning if envelope.is_reasoning else attempt.feed
         if self._markup and not envelope.is_reasoning:
-            self._markup.read(text)
-        events = attempt.feed_reasoning(text) if envelope.is_reasoning else attempt.feed(text)
-        if stop := attempt.watch.stop:
-            self._stop(envelope.index, stop, events)
-            return self._output()
-        return self._writer.write(self._ask.choices.start + envelope.index, events) if events else b""
+            feed = partial(_feed_both, self._markup, attempt)
+        index = self._ask.choices[envelope.index]
+        return _Run(envelope, self._setup.max_held, feed, attempt.watch, index)
 
     def _take(self, piece: Piece) -> None:
         position = piece.index
@@ -277,6 +295,11 @@ class Exchange:
     def _output(self) -> bytes | Ended:
         """Hand over the client's bytes. Once watchers have stopped every choice, no more is wanted."""
         return Ended(self._flush()) if self._stopped and not self._running else self._flush()
+
+
+def _feed_both(markup: StrayMarkup, attempt: Attempt, text: str) -> list[Released]:
+    markup.read(text)
+    return attempt.feed(text)
 
 
 def _may_tell_of_every_choice(extra: Extra) -> bool:
