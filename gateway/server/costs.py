@@ -18,6 +18,7 @@ _PER_PLACE = 8
 _PER_SPELLED_BYTE = 24
 _PER_CONTAINER = 400  # cleaning and rendering copy it
 _SAMPLE_BYTES = 4096
+_WINDOW_BYTES = 32  # single bytes at even steps could all fall on one column of a table
 
 
 async def json_cost(body: bytes, settings: Settings) -> int:
@@ -45,10 +46,9 @@ async def _may_be_wide(body: bytes) -> bool:
 
 def _structure_cost(body: bytes) -> int:
     """Count in a sample, since counting in all would cost as much as decoding."""
-    # Rows of one length would always show the same column to a single step.
-    longest_step = len(body) // (_SAMPLE_BYTES // 16)
-    steps = [random.randint(longest_step // 2, longest_step) for _ in range(8)]
-    sample = b"".join([body[random.randrange(step) :: step] for step in steps])
+    step = len(body) // (_SAMPLE_BYTES // _WINDOW_BYTES)
+    starts = range(random.randrange(step), len(body), step)
+    sample = b"".join([body[start : start + _WINDOW_BYTES] for start in starts])
     values = sample.count(b",") + sample.count(b":")
     containers = sample.count(b"[") + sample.count(b"{")
     # A value of one character is a shared object, and costs only its place in a list.

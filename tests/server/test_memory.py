@@ -6,8 +6,10 @@ import tracemalloc
 
 import pytest
 
+from gateway.config import Settings
 from gateway.server import stream as streaming
 from gateway.server.cgroup import memory_limit
+from gateway.server.costs import json_cost
 from tests.support.backend import Output
 from tests.support.faults import (
     CHAT,
@@ -183,3 +185,10 @@ def test_the_limit_of_the_container(tmp_path, groups, files, limit):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert memory_limit(tmp_path) == limit
+
+
+@pytest.mark.parametrize("item", [{}, 999, [1], "ab"])
+async def test_a_uniform_body_always_gets_about_the_same_estimate(item):
+    body = chat_body(x=[item] * 16_000)
+    costs = [await json_cost(body, Settings()) for _ in range(50)]
+    assert max(costs) < 1.2 * min(costs)
