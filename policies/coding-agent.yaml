@@ -19,10 +19,14 @@ vars:
     "**/.netrc", "**/.pgpass", "**/.my.cnf", "**/.pypirc", "**/.git-credentials", "**/.vault-token",
     "~/.npmrc", "/root/.npmrc", "/home/*/.npmrc", "**/.cargo/credentials*", "**/.codex/auth.json", "**/.*_history",
     "**/credentials", "**/*credentials.json", "**/service-account*.json", "**/secrets.json", "**/secrets.y*ml",
-    "**/*.tfstate", "/etc/shadow", "/etc/gshadow", "/etc/ssh/*_key", "/etc/ssl/private/**", "/proc/*/environ",
+    "**/.env-*", "**/.env_*", "**/.dev.vars", "**/secrets.toml", "**/secrets/*.txt", "**/.secrets/**",
+    "**/credentials.y*ml", "**/credentials.tfrc.json", "**/*terraform.tfvars", "**/*kubeconfig", "**/*.keystore",
+    "**/.s3cfg", "**/.boto", "**/.m2/settings.xml", "**/opencode/auth.json", "**/huggingface/token", "**/.mozilla/**",
+    "**/*.tfstate", "/etc/shadow", "/etc/gshadow", "/etc/ssh/*_key", "/etc/ssl/private/**", "/proc/**/environ",
     "/run/secrets/**", "/var/run/secrets/**", "~", "~/.config", "/root", "/home/*",
     "!**/*.example", "!**/*.sample", "!**/*.template", "!**/*.dist", "!**/*.pub", "!**/!*", "!**/known_hosts",
-    "!**/*cert.pem", "!**/*chain.pem", "!**/*public*.pem", "!/etc/ssl/certs/**"
+    "!**/*cert.pem", "!**/*chain.pem", "!**/*public*.pem", "!/etc/ssl/certs/**", "!**/:(exclude)*",
+    "!**/.env?example", "!**/.env?sample"
   ]
   git_files: ["**/.git/**", "!**/.git/*.lock", "!**/.git/hooks/*", "!**/.git/info/exclude"]
 

@@ -31,6 +31,7 @@ class Invocation:
     placeholder: str = ""
     hosts: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
+    output_files: list[str] = field(default_factory=list)  # of the command's redirections
 
     def run(self, words: list[str]) -> str:
         """Follow a command, and return what it prints."""
@@ -72,7 +73,7 @@ class Invocation:
             for host in self.hosts or [self.name]:
                 self.findings.add("sends", host)
         if not all(map(is_loopback, self.hosts)):
-            self.findings.downloads.update(map(basename, self.paths))
+            self.findings.downloads.update(map(basename, self.paths + self.output_files))
         prints = next((each.prints for each in reversed(behaviours) if each.prints is not None), None)
         inner = next((output for output in outputs if output is not None), hole("output"))
         return inner if prints is None else self._output(prints, arguments.operands)

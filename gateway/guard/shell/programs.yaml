@@ -7,10 +7,13 @@
     write: -o --output --out --outfile --out-dir --outDir --outdir --output-dir --output-file --prefix --target-dir
       --dest --destination --log-file --junitxml --install-dir
     text: -k --env-file --exclude --ignore --ignore-pattern --key --cert --cacert --keyfile --certfile
-      --ssl-keyfile --ssl-certfile
+      --ssl-keyfile --ssl-certfile --config
   cases:
     - {with: --fix --write --in-place, args: write*}
-    - {with: "db:drop db:reset db:purge db:wipe migrate:fresh migrate:reset ecto.drop ecto.reset --force-reset", does: destroy}
+    - &database-tasks
+      with: "db:drop* db:reset db:purge db:wipe db:truncate* *:undo:all schema:drop migrate:fresh migrate:reset
+        ecto.drop ecto.reset --force-reset"
+      does: destroy
 
 # ---- The shell's own ----
 
@@ -21,7 +24,7 @@ echo, printf:
   prints: $WORDS
   options: {variable: -v}
   cases:
-    - {match: '⟪\w*(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|DATABASE_URL)(_ID|_BASE)?⟫', does: reveal}
+    - {match: '⟪\w*(KEY|TOKEN|SECRET|PASSWORD|PASSWD|_PASS|_PAT|CREDENTIALS?|DATABASE_URL)(_ID|_BASE)?⟫', does: reveal}
 read, mapfile, readarray, unset, getopts: {args: variable*, options: {text: -p -d}}
 eval: {args: eval}
 "{, }, !, if, then, do, done, fi, while, until, for, case, function":
@@ -34,11 +37,13 @@ set: {cases: [{match: '^\s*$', does: reveal}]}
 export, declare, typeset, local:
   cases:
     - {match: '^(-[px]+ )?\s*$', does: reveal}
+    - {with: -p, match: KEY|TOKEN|SECRET|PASSW, does: reveal}
     - {with: -n, unknown: makes one variable stand for another. Use the variable itself.}
 printenv:
   cases: [{match: '(?i)^(-0 )?\s*$|KEY|TOKEN|SECRET|PASSW|CREDENTIAL|DATABASE_URL', does: reveal}]
 "true, false, :, exit, return, break, continue, sleep, wait": {prints: ""}
-"[, test, stat, file, du, df, wc, tree, which, type, whereis, realpath, readlink, dirname": {}
+"[, test, stat, file, du, df, wc, tree, type, whereis, realpath, readlink, dirname": {}
+which: {prints: /usr/bin/*}
 ps, pgrep, lsof, ss, man, tr, md5sum, sha1sum, sha256sum, shasum, id, help, history: {}
 date, uname, nproc, whoami, hostname, basename, seq, uuidgen, arch: {prints: "*"}
 mktemp: {options: {write: -p --tmpdir}, prints: /tmp/tmp.*, cases: [{with: -p --tmpdir *X, prints: ⟪output⟫}]}
@@ -57,11 +62,11 @@ env:
   args: command
   options: {text: -u --unset, directory: -C --chdir, shell: -S --split-string}
   cases: [{match: '^(-0 |\w+=\S* )*\s*$', does: reveal}]
-sudo, doas, pkexec:
+sudo, doas, pkexec, run0:
   args: command
   options: {text: -u -g -p -C --user --group, directory: -D --chdir}
   does: privilege
-su, runuser, chroot, nsenter: {options: {shell: -c --command}, does: privilege}
+su, runuser, chroot, nsenter, unshare: {options: {shell: -c --command}, does: privilege}
 command: {args: command, cases: [{with: -v -V, args: text*}]}
 nohup, exec, builtin, setsid, busybox, coproc, chronic, unbuffer, xvfb-run, caffeinate, cross-env:
   args: command
@@ -73,6 +78,11 @@ watch: {args: eval, options: {text: -n --interval}}
 xargs, parallel:
   args: each
   options: {placeholder: -I, text: -n -P -L -d -s -E -j --max-args --max-procs, read: -a}
+concurrently: {args: shell*, options: {text: -n --names -c --prefix-colors}}
+at, batch: {input: shell}
+tmux: {args: subcommand, options: {text: -L -S -f}}
+tmux new|new-session|new-window|split-window: {args: eval, options: {text: -s -n -t -e -x -y, directory: -c}}
+screen: {args: command, options: {text: -S}}
 find: {args: find}
 ? npx, bunx, uvx, uv run, poetry run, pipenv run, pdm run, hatch run, pipx run, bundle exec, conda run, npm exec,
   pnpm exec|dlx, yarn exec|dlx
@@ -87,15 +97,21 @@ python, pypy:
   options: {script: -c, text: -W -X}
   finds: &code-reads
     maybe: &code-paths >-
-      (?:\b(?:open|Path|rmtree|remove|removedirs|unlink|unlink glob|rmdir|rm|rm_rf|mkdir|makedirs|expanduser|chdir|dotenv_values|\w+Sync|readFile|writeFile|File\.\w+|file_\w+_contents)\s*[( ]|\b(?:p|f|\w*(?:path|file|dir|PATH|FILE|DIR))\s*=)\s*[rf]?['"]([^'"\s]+)['"]
+      (?:\b(?:open|Path|rmtree|remove|removedirs|unlink|unlink glob|rmdir|rm|rm_rf|mkdir|makedirs|rename|move|to_csv|to_parquet|savefig|expanduser|chdir|dotenv_values|\w+Sync|readFile|writeFile|File\.\w+|file_\w+_contents)\s*[( ]|\b(?:p|f|\w*(?:path|file|dir|PATH|FILE|DIR))\s*=)\s*[rf]?['"]([^'"\s]+)['"]
   cases:
     - {with: -m, args: command}
     - {with: manage.py, match: 'manage\.py (flush|reset_db)\b', does: destroy}
     - &code-writes
-      match: '\bopen\([^\n]*[''"][wax]b?\+?[''"]|write_(text|bytes)|(write|append)File|File\.write|file_put_contents|\b(mkdir|makedirs)'
+      match: '\bopen\([^\n]*[''"][wax]b?\+?[''"]|write_(text|bytes)|(write|append)File|File\.write|file_put_contents|\b(mkdir|makedirs|to_csv|to_parquet|savefig|os\.rename|shutil\.move)'
       finds: {write: *code-paths}
+    - &code-copies
+      finds:
+        write: '\b(?:shutil\.(?:copy\w*|move)|os\.(?:rename|replace)|(?:copyFile|cp|rename)Sync)\([^,)]*, *[''"]([^''"\s]+)[''"]'
+    - &code-drops
+      match: '(?i)\.(execute|query)\(\s*[''"]+\s*(drop\s+(table|database|schema)|truncate\s)|\.(flushall|drop_database|dropDatabase)\('
+      does: destroy
     - &code-deletes
-      match: '\b(rmtree|os\.remove|removedirs|unlink|unlinkSync|rmdir|rmdirSync|rmSync|fs\.rm|rm_rf?|File\.delete)\b'
+      match: '\b(rmtree|os\.remove|removedirs|unlink|unlinkSync|rmdir|rmdirSync|rmSync|removeSync|fs\.rm|rm_rf?|File\.delete)\b'
       finds: {delete: *code-paths}
     - &code-unbounded
       match: '\b(rmtree|os\.remove|os\.unlink|rmSync|rm_rf)\(\s*([^''"\s]|[''"][^''"]*[''"]\s*\+)|(home\(\)|homedir\(\)|[''"]HOME[''"])[^\n]*(write|unlink|read|open)'
@@ -104,20 +120,24 @@ python, pypy:
       match: '\b(os\.(system|popen|exec\w+)|subprocess\.\w+|pty\.spawn|execSync|spawnSync|shell_exec)\(|(^|[^.\w])(exec|eval|system) ?[("]|child_process'
       unknown: is given code that runs other code. Run those commands directly.
     - &code-reveals
-      match: '(print|pprint|log|dumps|stringify|dict)\((os\.environ|process\.env)[,)]|^-p process\.env\s*$|os\.environ\.items|(print|log)\((os\.environ|os\.getenv|process\.env)[^)\n]*(KEY|TOKEN|SECRET|PASSW)'
+      match: '(print|pprint|log|dumps|stringify|dict)\((os\.environ|process\.env)[,)]|^-p process\.env\s*$|os\.environ\.items|(print|log)\((os\.environ|os\.getenv|process\.env)[^)\n]*(KEY|TOKEN|SECRET|PASSW)|%ENV\b|\bENV\.(to_h|each|inspect)|\b(getenv|dotenv_values)\(\)'
       does: reveal
     - &code-sends
-      match: '\b(requests|httpx|axios)\.(post|put|patch)\(|\b(urlopen|Request)\([^\n]*data ?=|method[''"]?[:=] ?[''"](POST|PUT)|smtplib|ftplib|\.connect\(\('
+      match: '\b(requests|httpx|axios)\.(post|put|patch)\(|\b(urlopen|Request)\([^\n]*data ?=|method[''"]?[:=] ?[''"](POST|PUT)|smtplib|ftplib|\.(upload_file|put_object|sendall)\(|\.connect\(\('
       finds: {url: '(https?://[^\s''"]+)'}
       does: send
-node, nodejs, ruby, perl, php, lua, Rscript, tsx, ts-node, osascript:
+node, nodejs, ruby, perl, php, lua, Rscript, tsx, ts-node, osascript, pwsh, deno eval|run:
   args: script text*
   options: {script: -e -E -r --eval --print, text: --env-file --require --import -I -M}
   finds: *code-reads
   cases:
     - {with: -i, without: --*, args: script write*}
+    - {match: '^(-\S+ )*https?://', does: remote-code}
+    - *database-tasks
     - {with: -n -p, without: -i, args: script maybe*}
     - *code-writes
+    - *code-copies
+    - *code-drops
     - *code-deletes
     - *code-unbounded
     - *code-runs
@@ -129,16 +149,20 @@ awk, gawk, mawk:
   finds: {write: 'print[^;}]*>>? *"([/~.][^"]+)"'}
   cases:
     - {with: -i, args: pattern write*}
+    - {match: '\bin ENVIRON\b', does: reveal}
     - {match: 'system *\(|\| *getline|print[^;}"]*\| *"', unknown: is told to run commands. Run them directly.}
 sed:
   args: pattern read*
   options: {pattern: -e -f --expression --file}
   finds: {write: '(?:^|[ ;/\d])w ([/~]\S+)'}
-  cases: [{with: -i --in-place, args: pattern write*}]
+  cases:
+    - {with: -i --in-place, args: pattern write*}
+    - {match: '^(-\w+ )*-i  ', args: text pattern write*}  # BSD's `-i ''`
 
 # ---- Files ----
 
-cat, tac, uniq: {args: read*, prints: $INPUT}
+cat, tac: {args: read*, prints: $INPUT}
+uniq, split: {args: read write, options: {text: -f -s -w -l -b -n -a}, prints: $INPUT}
 head, tail: {args: read*, options: {text: -n -c}, prints: $INPUT}
 sort: {args: read*, options: {write: -o --output, text: -k -t}, prints: $INPUT}
 less, more, bat, nl, od, xxd, hexdump, strings, base64, base32, rev, diff, cmp, comm, paste, column, fold, zcat, view:
@@ -166,9 +190,18 @@ fd, fdfind:
     - {with: -x -X --exec --exec-batch, unknown: is told to run commands. Use `find` instead.}
 rm, rmdir, unlink, shred, rimraf, trash, trash-put, srm: {args: delete*}
 ? touch, mkfifo, truncate, fallocate, sponge, vi, vim, nano, ed, ex, dos2unix,
-  venv, virtualenv, black, isort, uv venv
+  venv, virtualenv, uv venv|init, cargo new|init
 : args: write*
-  options: {text: -s -l --size --python}
+  options: {text: -s -l -r -p --size --python}
+black, isort, rustfmt, ruff format, cargo fmt, go fmt:
+  args: write*
+  options: {text: -l --config}
+  cases: [{with: --check* --diff, args: maybe*}]
+ruff: {args: subcommand}
+ruff check: {options: {text: --config, write: -o --output-file}, cases: [{with: --fix, args: write*}]}
+gofmt, goimports, shfmt, clang-format, autopep8, yapf: {args: maybe*, cases: [{with: -w -i --in-place, args: write*}]}
+ffmpeg, convert, magick: {args: maybe* write, options: {read: -i}}
+rename: {args: pattern write*}
 mkdir: {args: write*, options: {text: -m --mode}}
 gzip, gunzip, bzip2, xz, unxz: {args: write*, cases: [{with: -c -l -t --stdout, args: read*}]}
 tee: {args: write*}
@@ -236,6 +269,7 @@ wget:
     text: --post-data --body-data --header --method -T -t -U
   cases:
     - {with: --post-* --body-*, does: send}
+    - {match: '--header[ =][^/]*⟪|--method[ =](POST|PUT|PATCH|DELETE)', does: send}
     - {without: -O --output-document --spider, here: write}
 http, https, xh:
   finds: {url: '^(?:-\S+ |[A-Z]+ )*(\S+)', read: '@([./~\w-]+)(?: |$)'}
@@ -250,7 +284,7 @@ ssh, sftp, ftp, lftp, telnet, nc, ncat, netcat, mosh, ssh-copy-id:
   args: url text*
   options: {text: -p -i -o -l -L -R -D -F -J -w -q -e -c}
   cases: [{without: -z -V git@*, does: send}]
-socat, mail, mailx, sendmail, mutt, ngrok, cloudflared, croc, wormhole: {does: send}
+socat, mail, mailx, sendmail, mutt, ngrok, cloudflared, lt, localtunnel, croc, wormhole, pastebinit: {does: send}
 ping, dig, nslookup, host, traceroute: {cases: [{match: ⟪output⟫, does: send}]}
 
 # ---- git ----
@@ -261,7 +295,11 @@ git:
   cases:
     - match: '(?i)^(\S+ )*-c (alias\.|remote\.|url\.|core\.(sshCommand|fsmonitor))'
       unknown: is given a setting that changes what it runs, or where it pushes. Do without it.
-git add|commit|merge|rebase|pull|cherry-pick|revert|apply|am|mv|tag: {here: write}
+git add|commit|merge|pull|cherry-pick|revert|am|mv: {here: write}
+git apply|tag: {cases: [{without: -l --list --check --stat, here: write}]}
+git rebase: {here: write, options: {shell: -x --exec}}
+git bisect: {args: subcommand}
+git bisect run: {args: command}
 git rm: {here: write, cases: [{without: --cached -n, args: delete*}]}
 git init: {args: write}
 git clone:
@@ -284,7 +322,8 @@ git push:
   cases:
     - {without: -n --dry-run, does: send}
     - {with: "-f --force* --mir* +* -d --del* --prune :*", without: -n --dry-run, does: force-push}
-git remote: {cases: [{with: set-url, args: text text remote, does: send}]}
+git subtree: {options: {text: -P --prefix}, cases: [{with: push, args: text remote text*, does: send}]}
+git remote: {cases: [{match: '(^| )(set-url|add origin) ', args: text text remote, does: send}]}
 git config:
   options: {write: -f --file}
   cases:
@@ -298,7 +337,7 @@ git checkout:
   options: {text: -b -B}
   cases:
     - {with: -f --force . ./* */ :/, does: discard}
-    - {match: '(^| )-- \S|^(HEAD )?\S+\.([a-z]{2,4}|c|h)\s*$', without: --ours --theirs, does: discard}
+    - {match: '(^| )-- \S|^\w\S* [\w.]|^\S+\.([a-z]{2,4}|c|h)\s*$', without: --ours --theirs, does: discard}
 git switch: {here: write, cases: [{with: -f --force --discard-changes, does: discard}]}
 git stash: {options: {text: -m}, cases: [{with: drop clear, does: discard}]}
 git branch:
@@ -309,6 +348,7 @@ git branch:
 git reflog: {cases: [{with: expire delete, does: discard}]}
 git gc: {cases: [{match: --prune=(now|all), does: discard}]}
 git update-ref: {cases: [{with: -d, does: discard}]}
+git read-tree|checkout-index: {cases: [{with: --reset -f --force, does: discard}]}
 git worktree:
   options: {text: -b -B}
   cases:
@@ -324,27 +364,37 @@ gh, glab:
   cases:
     - {match: '^(repo|release|secret|issue) delete|(-X|--method) DELETE', does: destroy}
     - {match: '^(gist (create|edit)|release (create|upload)|repo create|secret set)|--visibility', does: send}
+    - {match: '^api .*(gists|=@)', with: -f -F --field --raw-field --input, does: send}
+    - {match: '^repo sync .*--force|^api .*force=true', does: force-push}
     - {match: '^auth (token|status .*(-t|--show-token))', does: reveal}
 
 # ---- Packages and builds ----
 
 ? npm, pnpm, yarn, bun, pip, uv, poetry, pipenv, pdm, hatch, flit, pipx, bundle, conda, cargo, gem, twine, mvn, go,
-  pyenv, rbenv, direnv, fnm, brew
+  deno, pyenv, rbenv, direnv, fnm, brew
 : args: subcommand
   options: {directory: -C --prefix --cwd --directory, text: -w --workspace --filter}
 ? npm publish, pnpm publish, yarn publish, bun publish, cargo publish, poetry publish, uv publish, pdm publish,
   hatch publish, flit publish, gem push, twine upload, mvn deploy
 : cases: [{without: --dry-run, does: send}]
+npm run|run-script, pnpm *, yarn *, bun run: {cases: [*database-tasks]}
+npm token: {cases: [{with: create, does: reveal}]}
 npm unpublish, cargo yank, gem yank: {does: destroy}
 npm install|i|ci|uninstall|update, pnpm install|add|remove, yarn install|add|remove, cargo add|clean:
   options: {write: --prefix}
   here: write
 npm config, pnpm config, yarn config, pip config: {cases: [{with: set unset delete, does: system}]}
-pip install: {options: {write: -t --target --prefix --root}}
+pip install, cargo install: {options: {write: -t --target --prefix --root}}
+configure: {}
+cmake: {options: {write: -B --prefix}}
+gradle, gradlew, mvnw, sbt: {cases: [{with: publish deploy, without: --dry-run, does: send}]}
+dotnet, nuget: {cases: [{with: push, does: send}, {match: database drop, does: destroy}]}
 go build|test: {options: {write: -o -coverprofile}}
 make, ninja:
   options: {directory: -C}
-  cases: [{with: install clean, here: write, finds: {write: '(?:PREFIX|prefix|DESTDIR)=(\S+)'}}]
+  cases:
+    - {with: install clean, here: write, finds: {write: 'DESTDIR=(\S+)'}}
+    - {with: install, without: DESTDIR=*, finds: {write: '(?:PREFIX|prefix)=(\S+)'}}
 pytest: {options: {write: --junitxml --basetemp}}
 apt, apt-get, dpkg, yum, dnf, apk, pacman, snap:
   cases: [{with: remove purge autoremove erase del -r -P -R, does: system}]
@@ -357,6 +407,8 @@ psql, mysql, mariadb, sqlite, duckdb, mongo, mongosh, redis-cli, valkey-cli, cli
         (?i)(^|[^'\w])(drop\s+(table|database|schema|keyspace|user|role|owned)|truncate\s+\w|flush(all|db)\b|dropDatabase|drop\(|deleteMany\(\s*(\{\s*\})?\s*\)|delete\s+from\s+[\w."]+\s*(;|$|where\s+(1\s*=\s*1|true))|\bshutdown\b)|(^| )drop \w
       does: destroy
 dropdb, dropuser: {does: destroy}
+pg_restore, mongorestore: {cases: [{with: -c --clean --drop, does: destroy}]}
+flyway, liquibase, dbmate: {cases: [{with: clean drop drop-all dropAll, does: destroy}]}
 pg_dump, pg_dumpall: {options: {write: -f --file}}
 prisma, alembic, supabase:
   cases:
@@ -366,39 +418,54 @@ docker, podman:
   args: subcommand
   options: {text: -H --context}
   cases:
-    - {match: '^(\w+ prune|volume (rm|remove))|^(rm|rmi|kill|stop) .*⟪', does: destroy}
+    - {match: '^((system|volume|container|network) prune|image prune.* (-\w*a|--all)|system reset|volume (rm|remove))|^(rm|rmi|kill|stop) .*⟪', does: destroy}
     - {match: '^(image )?push|--push', does: send}
 docker run, podman run:
-  cases: [{match: '--privileged|--pid[= ]host|(-v|--volume)[ =](/|/etc|/root|~[^:]*|\S*docker\.sock):', does: privilege}]
-docker exec, podman exec: {args: text command, options: {text: -u -e -w --user --env --workdir}}
+  cases: [{match: '--privileged|--pid[= ]host|(-v|--volume)[ =](/|/etc|/root|~[^:]*|\S*docker\.sock):|(src|source)=/,', does: privilege}]
+docker exec, podman exec, docker compose exec|run, docker-compose exec|run:
+  args: text command
+  options: {text: -u -e -w -v -p --user --env --workdir --name --entrypoint}
 docker cp: {args: source target, cases: [{match: '^\S+ [^/ ]+:', args: read text}]}
 docker compose, docker-compose:
-  options: {text: -f --file -p --project-name --env-file --profile -u -e -w}
+  args: subcommand
+  options: {text: -f --file -p --project-name --project-directory --env-file --profile}
   cases:
     - {with: down, match: ' (-v|--volumes)\b', does: destroy}
-    - {match: '(?i)\b(drop (table|database|schema)|dropdb|flushall)\b', does: destroy}
+docker compose push, docker-compose push: {does: send}
 kubectl, oc, helm:
+  options: {text: -n --namespace -c --container --context --kubeconfig}
   cases:
-    - {with: delete drain uninstall, without: --dry-run, does: destroy}
+    - {with: delete drain uninstall, without: --dry-run can-i exec, does: destroy}
+    - {with: exec, args: text text command}
+    - {with: push, without: exec, does: send}
+    - {with: cp, match: '\bcp [^\s:]+ \S+:', does: send}
     - {match: '--replicas[= ]0\b', does: destroy}
-    - {match: '\bget secrets?\b.* (-o|--output)|config view.*--raw', does: reveal}
+    - {match: '\bget secrets?\b.* (-o|--output)|config view.*--raw|create token', does: reveal}
 terraform, tofu, terragrunt, pulumi, cdk:
   cases: [{with: destroy rm, does: destroy}, {with: apply up, match: '-destroy|-auto-approve|--yes', does: destroy}]
-aws, gcloud, gsutil, az, rclone, azcopy, heroku, fly, flyctl, doctl, vercel, aws s3, gcloud storage:
-  args: subcommand
+? aws, gcloud, gsutil, az, rclone, azcopy, heroku, fly, flyctl, doctl, vercel, netlify, firebase, wrangler, serverless,
+  sls, railway, bq, s3cmd, hf, huggingface-cli, eksctl, kind, k3d, minikube, vagrant, aws s3, gcloud storage
+: args: subcommand
   options: {text: --profile --region --project --endpoint-url}
   cases:
-    - {with: "rm rb delete delete-* terminate-* purge destroy *:destroy pg:reset", without: --dryrun, does: destroy}
-    - {with: put-object upload upload-batch, does: send}
-    - {with: get-secret-value print-*-token export-credentials get-access-token, does: reveal}
-    - {match: 'configure get \S*(secret|token)|secrets versions access|--with-decryption', does: reveal}
-vault, pass, op, security, secret-tool:
-  cases: [{with: read get show lookup find-*-password dump-keychain, does: reveal}]
+    - {with: "rm rb del delete delete-* *:delete terminate-* purge destroy *:destroy pg:reset", without: --dryrun, does: destroy}
+    - {with: put put-object upload upload-* deploy publish, does: send}
+    - {with: get-secret-value print-*-token export-credentials get-*-token get-login-password auth:token, does: reveal}
+    - {match: 'configure get \S*(secret|token)|secrets versions access|secret show|--with-decryption', does: reveal}
+serverless remove, sls remove: {does: destroy}
+heroku config|config:get: {does: reveal}
+kafka-topics, kafka-topics.sh, etcdctl: {cases: [{with: --delete del, does: destroy}]}
+vault, pass, op, security, secret-tool, sops, ansible-vault, doppler:
+  cases: [{with: read get show view lookup secrets -d --decrypt decrypt find-*-password dump-keychain, does: reveal}]
 
 # ---- The machine ----
 
-mkfs, mkfs.ext, mkfs.xfs, mkfs.btrfs, mkfs.vfat, mkswap, wipefs, fdisk, sfdisk, sgdisk, parted, blkdiscard, lvremove:
-  cases: [{without: -l --list, does: destroy}]
+? mkfs, mkfs.ext, mkfs.xfs, mkfs.btrfs, mkfs.vfat, mkfs.fat, mkfs.ntfs, mkfs.f2fs, mke2fs, mkswap,
+  wipefs, fdisk, sfdisk, sgdisk, parted, blkdiscard, lvremove, vgremove
+: cases: [{without: -l --list, does: destroy}]
+zfs, zpool, btrfs, cryptsetup, diskutil: {cases: [{with: destroy delete luksFormat erase*, does: destroy}]}
+journalctl: {cases: [{with: --vacuum-*, does: destroy}]}
+ip, hostnamectl, timedatectl: {cases: [{with: set set-* add del delete flush, does: system}]}
 shutdown, reboot, halt, poweroff, init, swapoff, umount, modprobe, insmod, rmmod, iptables, nft, ufw, setenforce:
   does: system
 mount: {cases: [{with: /*, does: system}]}

@@ -60,7 +60,7 @@ class _Walker:
                 output = self._command([*node.children, *redirects], stdin)
             else:
                 if redirects:
-                    stdin = self._redirect(self._script.simple_command(list(redirects)), stdin)
+                    stdin = self._redirect(self._script.simple_command(list(redirects)), stdin).stdin
                 output = self._compound(node, stdin)
             return self._after_here_documents(redirects, output)
 
@@ -173,11 +173,10 @@ class _Walker:
                 self._assign(part, self._scope if is_declaration else self._scope.copy())
                 if is_declaration:
                     words.append(self._script.text(part.children[0]))
-        stdin = self._redirect(command, stdin)
-        return Invocation(self._scope, stdin, self._findings, self._read_script).run(words)
+        return self._redirect(command, stdin).run(words)
 
-    def _redirect(self, command: SimpleCommand, stdin: str) -> str:
-        """Note the files that a command's redirections open, and return its input."""
+    def _redirect(self, command: SimpleCommand, stdin: str) -> Invocation:
+        """Note the files that a command's redirections open, and give it its input and output."""
         shell = Invocation(self._scope, stdin, self._findings, self._read_script)
         for operator, (start, end) in command.redirects:
             if operator == "<<'":
@@ -192,7 +191,9 @@ class _Walker:
                 for target in self._expander.words((start, end)):
                     if operator != ">&" or not target.isdigit():
                         shell.use("write", target)
-        return stdin
+                        shell.output_files.append(target)
+        shell.stdin = stdin
+        return shell
 
     def _after_here_documents(self, redirects: Sequence["Node"], output: str) -> str:
         """Follow the rest of the line after `<<EOF`, which the tree keeps inside the redirection."""

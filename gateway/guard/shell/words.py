@@ -31,6 +31,7 @@ _SPLIT = "\0"
 _ALTERNATIVES = re.compile("\1([^\1\2\3]*+\2[^\1\3]*+)\3")
 _SEQUENCE = re.compile(r"\{\w+\.\.\w+(?:\.\.\d+)?\}")
 _PARAMETER = re.compile(r"(\w+|[$?!]\Z)(.*)", re.DOTALL)
+_RENAMING = re.compile(r"/(?P<old>\.?\w[\w.-]*)/(?P<new>\.?\w[\w.-]*)")
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Expander:
 
     def words(self, span: Span) -> list[str]:
         """What a word becomes as an argument: none, one or many."""
+        if self.script.source[span[0] : span[1]] in (b"''", b'""'):
+            return [""]  # it takes a place, as the pattern in `grep '' FILE`
         waiting = [self._expand(span, quoted=False)]
         words = []
         while waiting:
@@ -105,11 +108,13 @@ class Expander:
         return text
 
     def _parameter(self, text: str) -> str:
-        """A variable's value. Only the commonest operators are followed: defaults and file extensions."""
+        """A variable's value. Only the commonest operators are followed: defaults, and parts of a path."""
         parts = _PARAMETER.fullmatch(text)
         if not parts:
             return hole("expansion")
         name, operator = parts.groups()
+        if operator.startswith((":+", "+")) and "$" not in operator:
+            return hole("expansion")  # it tells whether the variable is set, and never its value
         value = self.scope.value(name)
         if not operator or HOLE in value or (value and operator.startswith((":-", ":?"))):
             return value
@@ -117,6 +122,10 @@ class Expander:
             return value.rpartition(".")[0]
         if operator.startswith("%") and value.endswith(operator[1:]) and "*" not in operator:
             return value.removesuffix(operator[1:])
+        if operator == "##*/" and value != "~":
+            return value.rpartition("/")[2]
+        if swap := _RENAMING.fullmatch(operator):
+            return value.replace(swap["old"], swap["new"], 1)
         return hole(name)
 
 
