@@ -134,11 +134,20 @@ def replay(policy: Policy, request: ChatRequest, client: str = "") -> Iterator[t
             raise bad_request(f"messages.{index}.role", f"must be one of {', '.join(sorted(ROLES))}")
         if message["role"] != "assistant":
             continue
+        if _has_tool_use(request.messages[index]):
+            problem = "has a `tool_use` block, but replay reads calls only from OpenAI's `tool_calls`"
+            raise bad_request(f"messages.{index}.content", problem)
         # Cleaning would make `{}` of broken arguments, but the server never delivers such a call.
         calls = _recorded_calls(request.messages[index])
-        tools = _any_arguments([call["name"] for call in calls]) if request.tools is None else recorded.tools
+        tools = recorded.tools if request.tools else _any_arguments([call["name"] for call in calls])
         before = Conversation(recorded.messages[:index], tools)
         yield index, try_reply(policy, request, before, message | {"functions": calls}, client)
+
+
+def _has_tool_use(message: Json) -> bool:
+    content = message.get("content")
+    parts = content if isinstance(content, list) else []
+    return any(isinstance(part, dict) and part.get("type") == "tool_use" for part in parts)
 
 
 def _recorded_calls(message: Json) -> list[Json]:

@@ -6,6 +6,8 @@ from pathlib import Path
 import click
 
 from gateway import jsontext
+from gateway.api.chat.legacy import modernized
+from gateway.api.chat.tools import with_plain_tools
 from gateway.choice import trial
 from gateway.errors import ApiError, SetupError
 from gateway.guard.rules.document import Document
@@ -95,12 +97,14 @@ def _load(names: tuple[str, ...], assignments: tuple[str, ...]) -> list[Policy]:
 def _replay(policy: Policy, file: Path, client: str) -> Json:
     conversations = read_conversations(file)
     rules: dict[str, list[Json]] = {rule.name: [] for rule in policy.rules}
-    turns = changed = 0
+    turns = changed = without_tools = 0
     for label, body in conversations:
         try:
-            outcomes = list(trial.replay(policy, ChatRequest.read(body), client))
+            request = _recorded_request(body)
+            outcomes = list(trial.replay(policy, request, client))
         except ApiError as error:
             raise SetupError(f"{file}: {label}: {error}") from None
+        without_tools += not request.tools
         for index, outcome in outcomes:
             turns += 1
             changed += any(decision.enforced for decision in outcome.decisions)
@@ -109,11 +113,17 @@ def _replay(policy: Policy, file: Path, client: str) -> Json:
     return {
         "policy": policy.name,
         "conversations": len(conversations),
-        "without_tools": sum("tools" not in body for _, body in conversations),
+        "without_tools": without_tools,
         "turns": turns,
         "changed": changed,
         "rules": rules,
     }
+
+
+def _recorded_request(body: Json) -> ChatRequest:
+    """Read tools and calls as the server does. The choice of tool was for a reply that is not recorded."""
+    body = {key: value for key, value in body.items() if key not in ("tool_choice", "function_call")}
+    return ChatRequest.read(modernized(with_plain_tools(body)[0]))
 
 
 def _describe(outcome: trial.Outcome, rule: str) -> Json:

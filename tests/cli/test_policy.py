@@ -125,6 +125,31 @@ def test_replay_judges_a_legacy_function_call(replay):
     assert turns_by_rule(replay(lines([message]))) == {"big": [0], "pin": []}
 
 
+@pytest.mark.parametrize("offer", [{"functions": [TOOLS[0]["function"]]}, {"tools": TOOLS}])
+def test_replay_knows_the_tools_in_either_form(replay, offer):
+    result = replay(lines(offer | {"messages": [pay('{"sums": "[1]"}')]}))
+    assert turns_by_rule(result)["big"] == []
+    assert json.loads(result.output)["without_tools"] == 0
+
+
+def test_replay_judges_calls_beside_an_empty_list_of_tools(replay):
+    assert turns_by_rule(replay(lines({"tools": [], "messages": MESSAGES})))["big"] == [1]
+
+
+def test_replay_judges_custom_calls_whatever_the_last_request_allowed(tmp_path):
+    rule = "{name: rm, when: offered && args.input == 'rm a', action: deny}"
+    (tmp_path / "p.yaml").write_text(f"rules: [{rule}]")
+    call = {"id": "1", "type": "custom", "custom": {"name": "sh", "input": "rm a"}}
+    body = {
+        "tools": [*TOOLS, {"type": "custom", "custom": {"name": "sh"}}],
+        "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS}},
+        "messages": [{"role": "assistant", "tool_calls": [call]}],
+    }
+    (tmp_path / "log.json").write_text(lines(body))
+    result = turngate("replay", tmp_path / "p.yaml", tmp_path / "log.json")
+    assert result.output.startswith("rm: 1 turn\n  conversation 1, message 0: deny sh\n")
+
+
 def test_replay_types_arguments_and_skips_broken_calls_as_the_server_does(replay):
     bodies = [{"tools": TOOLS, "messages": [pay(text)]} for text in ('{"sums": "[1]"}', '{"sums": [1, 2')]
     assert turns_by_rule(replay(lines(*bodies))) == {"big": [], "pin": []}
@@ -144,8 +169,12 @@ def test_replay_types_arguments_and_skips_broken_calls_as_the_server_does(replay
         (lines({"messages": "x"}), "conversation 1: messages"),
         (lines([{"role": "Assistant", "content": "1234"}]), "messages.0.role: must be one of"),
         ("[" * 500, "log.json:1: "),
+        (
+            lines([{"role": "assistant", "content": [{"type": "tool_use", "name": "pay"}]}]),
+            "`tool_use` block",
+        ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_replay_names_what_is_wrong_with_its_input(replay, text, cause):
     result = replay(text)
