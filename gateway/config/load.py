@@ -57,10 +57,21 @@ def _read_file(path: Path) -> dict[str, Any]:
     for section in ("models", "clients"):
         if isinstance(values.get(section), dict):
             values[section] = {name: _filled(own) for name, own in values[section].items()}
-    for name, node in root.value if isinstance(root, yaml.MappingNode) else ():
-        if name.value in _KEY_FIELDS and name.value in values:
-            values[name.value] = _as_written(values[name.value], node)
+    _restore_keys(values, root)
+    for name, node in _members(_members(root).get("clients")).items():
+        _restore_keys(values["clients"].get(name, {}), node)
     return values
+
+
+def _members(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    return {name.value: value for name, value in node.value} if isinstance(node, yaml.MappingNode) else {}
+
+
+def _restore_keys(values: Any, mapping: yaml.Node | None) -> None:
+    """Put the keys among some settings back as they were written."""
+    for name, node in _members(mapping).items():
+        if name in _KEY_FIELDS and name in values:
+            values[name] = _as_written(values[name], node)
 
 
 def _as_written(value: Any, node: yaml.Node | None) -> Any:

@@ -46,6 +46,8 @@ def test_a_line_that_is_not_one_key_is_refused_unquoted(saved, field, text, prob
 def test_a_key_is_kept_as_it_was_written(saved, monkeypatch, key):
     settings = load_settings({}, saved(f"api_key:\n  - {key}\nbackend_api_key: {key}\n"))
     assert (settings.api_key, settings.backend_api_key) == ((key,), key)
+    settings = load_settings({}, saved(f"clients:\n  job:\n    api_key: {key}\n"))
+    assert settings.clients["job"].api_key == (key,)
     monkeypatch.setenv("TURNGATE_API_KEY", f"[{key}]")
     assert load_settings({}).api_key == (key,)
 
