@@ -1,5 +1,9 @@
 """One choice under the server's own reply rules, with no policy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gateway.api.chat.tools import with_plain_tools
 from gateway.choice.choice import Choice
 from gateway.errors import ApiError
 from gateway.events import Content, Reasoning, Released
@@ -14,20 +18,36 @@ from gateway.request import ChatRequest
 Request = Json | ChatRequest
 
 
-def read_request(request: Request) -> ChatRequest:
+def read_request(request: Request, default_tools: list[Json] | None) -> ChatRequest:
+    """Validate a request, and make functions of its custom tools, as the server does. Raises ValueError."""
+    body = request.given() if isinstance(request, ChatRequest) else request
+    if default_tools is not None and isinstance(body, dict) and body.get("tools") is None:
+        body = body | {"tools": default_tools}
+    with as_value_error():
+        body, _ = with_plain_tools(body)
+        return ChatRequest.read(body)
+
+
+@contextmanager
+def as_value_error() -> Iterator[None]:
+    """Raise what the server would answer with a 400 as a ValueError."""
     try:
-        return ChatRequest.read(request)
+        yield
     except ApiError as error:
         raise ValueError(error.message) from None
 
 
 class _Thoughts(list[str]):
+    """A watcher that collects the pieces of the reasoning."""
+
     def watch(self, event: Reasoning | Content) -> None:
         if isinstance(event, Reasoning):
             self.append(event.text)
 
 
 class Output:
+    """Turns the text of one choice into the events that the server would release."""
+
     def __init__(
         self, syntax: Syntax, expected: Expectation, request: ChatRequest, *, mend: bool = False
     ) -> None:

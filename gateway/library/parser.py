@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
-from gateway.errors import ApiError, SetupError
+from gateway.errors import SetupError
 from gateway.events import Content, Released
 from gateway.jsontext import Json
 from gateway.library.messages import Delta, ParsedMessage, delta_of
-from gateway.library.output import Output, Request, read_request
+from gateway.library.output import Output, Request, as_value_error, read_request
 from gateway.library.tokens import MarkerIds, MinimalTokenizer, Split, reasoning_markers
 from gateway.parsing.choose import choose_syntax
 from gateway.parsing.engine import Syntax
@@ -56,7 +56,7 @@ class Parser:
 
     def begin_output(self, request: Request, *, mend: bool = False) -> Output:
         """Both halves together, as `parse_message` and `StreamingParser` use them."""
-        request = read_request(request)
+        request = read_request(request, self.tools)
         self._latest = Output(self._syntax, self._expect(request), request, mend=mend)
         return self._latest
 
@@ -97,7 +97,8 @@ class Parser:
 
     def get_streaming_fallback_content(self, text: str, request: Request) -> str | None:
         """The reasoning of a whole text, if the format puts it in place of empty content."""
-        request, reasoning = read_request(request), self._syntax.reasoning
+        request = read_request(request, self.tools)
+        reasoning = self._syntax.reasoning
         expected = self._expect(request)
         rewrite = reasoning and reasoning.rewrite and reasoning.rewrite(expected.options)
         if not (reasoning and isinstance(rewrite, ReasoningAsContent)):
@@ -136,9 +137,11 @@ class Parser:
 
     def adjust_request(self, request: AnyRequest) -> AnyRequest:
         """A copy for vLLM that keeps special tokens, with the constraint for forced or strict calls."""
-        read = read_request(request)
+        read = read_request(request, self.tools)
         body = deepcopy(read.given()) | {"skip_special_tokens": False, "spaces_between_special_tokens": False}
-        try:
+        if self.tools is not None and read.tools is self.tools:
+            del body["tools"]  # they only stood in for the request's own
+        with as_value_error():
             constraint = constrain(
                 read,
                 self._syntax,
@@ -147,8 +150,6 @@ class Parser:
                 takes_tags=True,
                 vocabulary=self._vocabulary,
             )
-        except ApiError as error:
-            raise ValueError(error.message) from None
         if constraint.tag or constraint.schema:
             body.pop("response_format", None)  # a backend takes one grammar
             body["structured_outputs"] = constraint.structured_outputs()
@@ -177,7 +178,7 @@ class Parser:
             raise TypeError(str(error)) from None
 
     def _expect(self, request: ChatRequest) -> Expectation:
-        tools = clean_tools(self.tools if request.tools is None else request.tools, Counter())
+        tools = clean_tools(request.tools, Counter())
         options = template_options(request, Counter())
         auto_tools = self.auto_tools and self.tool_parser_name is not None
         expected = Expectation.of(request, Toolset(tools), options, auto_tools=auto_tools)
@@ -188,13 +189,13 @@ class Parser:
         return expected
 
     def _reasoning_half(self, request: Request) -> Output:
-        request = read_request(request)
+        request = read_request(request, self.tools)
         expected = replace(self._expect(request), tools=Toolset(), keeps_markup=True)
         self._latest = Output(self._syntax, expected, request)
         return self._latest
 
     def _call_half(self, request: Request) -> Output:
-        request = read_request(request)
+        request = read_request(request, self.tools)
         return Output(self._choose(None), replace(self._expect(request), reasoning_off=True), request)
 
 

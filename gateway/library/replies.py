@@ -27,7 +27,7 @@ def parse_message(
     """
     if parser is None:
         return ParsedMessage(content=text)
-    request = read_request(request)
+    request = read_request(request, parser.tools)
     try:
         reply = parser.begin_output(request, mend=mend)
         return ParsedMessage.of(reply.feed(text or "") + reply.finish(finish_reason or "stop"))
@@ -59,7 +59,8 @@ class StreamingParser:
         mend: bool = False,
     ) -> None:
         self._mend = mend
-        self._parser = build_parser(parser_cls, tokenizer, tools)
+        self._tools = None if tools is None else list(tools)
+        self._parser = build_parser(parser_cls, tokenizer, self._tools)
         self._replies: dict[int, Output] = {}
 
     def delta_for_choice(
@@ -89,7 +90,8 @@ class StreamingParser:
             return None
         calls = self._replies[index].attempt.result().calls if index in self._replies else ()
         called = any(call.outcome == "delivered" for call in calls)
-        return tool_call_finish_reason(upstream_finish_reason, called, read_request(request).named_tool)
+        named_tool = read_request(request, self._tools).named_tool
+        return tool_call_finish_reason(upstream_finish_reason, called, named_tool)
 
     def reasoning_tokens(self, index: int) -> int:
         """The tokens of the choice's reasoning so far, whether or not the request includes it."""

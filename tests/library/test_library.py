@@ -348,3 +348,45 @@ def test_a_format_without_a_tag_gets_a_schema_and_its_plain_json_is_read():
 )
 def test_finish_reasons(given, reason):
     assert tool_call_finish_reason(*given) == reason
+
+
+SHELL = {"type": "custom", "custom": {"name": "shell"}}
+RUN = ("shell", {"input": "ls"})
+
+
+@pytest.mark.parametrize("as_type", [dict, ChatRequest.model_construct])
+@pytest.mark.parametrize("stands_in", [False, True])
+@pytest.mark.parametrize(
+    ("choice", "finish"),
+    [
+        ("auto", "tool_calls"),
+        (SHELL, "stop"),
+        ({"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [SHELL]}}, "tool_calls"),
+    ],
+)
+def test_custom_tools_and_allowed_tools(as_type, stands_in, choice, finish):
+    tools = [*TOOLS, SHELL]
+    past = {"id": "1", "type": "custom", "custom": {"name": "shell", "input": "pwd"}}
+    messages = [{"role": "assistant", "tool_calls": [past]}]
+    request = as_type(messages=messages, tool_choice=choice, tools=None if stands_in else tools)
+    own_tools = tools if stands_in else None
+    text = '</think><tool_call>{"name": "shell", "arguments": {"input": "ls"}}</tool_call>'
+
+    parser = build_parser(QWEN, BYTES, own_tools)
+    assert calls_of(parse_message(parser, request, text)) == [RUN]
+    assert calls_of(parse_message(parser, parser.adjust_request(request), text)) == [RUN]
+    stream = StreamingParser(QWEN, BYTES, own_tools)
+    assert calls_of(stream.delta_for_choice(request, 0, text, "stop")) == [RUN]
+    assert stream.finish_reason(request, 0, "stop") == finish
+
+
+def test_allowed_tools_narrow_the_constraint():
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [NAMED]}}
+    adjusted = build_parser(QWEN, BYTES).adjust_request(REQUEST | {"tool_choice": choice})
+    tag = adjusted["structured_outputs"]["structural_tag"]
+    assert "brew" in tag
+    assert "pour" not in tag
+
+
+def test_stand_in_tools_stay_out_of_an_adjusted_request():
+    assert "tools" not in build_parser(QWEN, BYTES, TOOLS).adjust_request({})
