@@ -5,7 +5,7 @@ from functools import cache
 
 from gateway.backends.dialects import DIALECTS
 from gateway.backends.dialects.generic import ServedModel
-from gateway.config import Settings
+from gateway.config import ModelSettings, Settings
 from gateway.guard.rules.policy import Policy
 from gateway.loaders.model import load_model_files
 from gateway.loaders.policies import load_policy
@@ -27,8 +27,12 @@ class Offline:
         self.files = cache(load_model_files)
         self._resolved = cache(self._resolve)
 
+    def settings_of(self, name: str | None) -> ModelSettings:
+        """Give the settings that apply under a model's name, or under another spelling or an alias of it."""
+        return self._names.settings_of(self._names.reach(name))
+
     def model(self, name: str | None, mode: str | None = None) -> tuple[Profile, list[Policy]]:
-        """The model's profile and policies, in `mode` if one is given. Raises SetupError."""
+        """Give the model's profile and policies, in `mode` if one is given. Raises SetupError."""
         reach = self._names.reach(name)
         # Of a name that has no settings, only whether it says gpt-oss matters.
         hint = "gpt-oss" if is_gpt_oss(name) else None

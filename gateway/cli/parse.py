@@ -25,7 +25,11 @@ def command(settings: Settings, file: BinaryIO) -> None:
     """Parse recorded model outputs; - reads standard input.
 
     Each line of FILE is {"request": ..., "output": "...", "finish_reason": "stop"}, and gives one line with
-    the chat completion that the server would send. A bad line is reported on standard error and skipped.
+    the chat completion that the server would send. A bad line is reported on standard error and skipped,
+    and the exit status is then 1.
+
+    It takes a model's settings from `serve`, but asks no model. So those that shape the backend's request,
+    such as --mode, have no effect, --rescue ask only mends, and a rule's retry acts as its `then`.
     """
     offline, failures = Offline(settings), 0
     profile, _ = offline.model(None, "chat")

@@ -10,12 +10,11 @@ from gateway.cli.offline import Offline
 from gateway.cli.options import with_settings
 from gateway.config import Settings
 from gateway.errors import SetupError
-from gateway.guard.rules.request_masks import mask_request
 from gateway.profile import Profile
-from gateway.prompt.clean import Conversation, clean
+from gateway.prompt.clean import Conversation
 from gateway.prompt.template import TemplateError
 from gateway.request import ChatRequest
-from gateway.turn import Ask, TurnSetup
+from gateway.turn import Ask, Turn, TurnSetup
 from gateway.turn.prepare import fit_to_template
 from gateway.turn.token_prompt import token_prompt
 
@@ -34,36 +33,41 @@ _SETTINGS = (
 def command(settings: Settings, file: TextIO, ids: bool) -> None:
     """Print the prompt that the chat request in FILE becomes; - reads standard input.
 
-    The repairs that were made go to standard error.
+    The repairs that were made go to standard error. With --tokenizer, token ids that the request sends back
+    are kept, as under --mode tokens.
     """
     try:
-        request, _ = chat.decode(jsontext.loads(file.read()))
+        request, encoder = chat.decode(jsontext.loads(file.read()))
     except ValueError as error:
         raise SetupError(f"The request is not JSON in UTF-8: {error}") from None
-    own = settings.for_model(request.model)
+    offline = Offline(settings)
+    own = offline.settings_of(request.model)
     if not own.tokenizer and (ids or not own.chat_template):
         raise SetupError("--ids needs --tokenizer." if ids else "Give --tokenizer or --chat-template.")
-    offline = Offline(settings)
     can_encode = offline.files(own.tokenizer, own.chat_template).tokenizer is not None
-    profile, policies = offline.model(request.model, "tokens" if ids or can_encode else "chat")
-    conversation = mask_request(clean(request, own.default_chat_template_kwargs), policies).conversation
-    encoded = _from_ids(request, conversation, profile, ids)
-    text, repairs = encoded or _from_text(request, conversation, profile)
+    in_tokens = ids or (can_encode and (own.mode == "tokens" or _has_ids(request)))
+    profile, policies = offline.model(request.model, "tokens" if in_tokens else "chat")
+    turn = Turn(TurnSetup(request, profile, policies), encoder)
+    text, repairs = _from_ids(turn, ids) or _from_text(request, turn.conversation, profile)
     # `color` keeps click from stripping escape codes, which are the prompt's own.
     click.echo(jsontext.well_formed(text), nl=ids, color=True)
     made = ", ".join(f"{kind} ({count})" for kind, count in sorted(repairs.items()))
     click.echo(("" if ids or text.endswith("\n") else "\n") + f"Repairs: {made or 'none'}", err=True)
 
 
-def _from_ids(
-    request: ChatRequest, conversation: Conversation, profile: Profile, ids: bool
-) -> Rendered | None:
-    mode = profile.token_mode
-    if mode is None or (conversation.has_media and not ids):
+def _has_ids(request: ChatRequest) -> bool:
+    echoes = any(isinstance(each, dict) and each.get("prompt_token_ids") for each in request.messages)
+    return echoes or bool(request.required_prefix_token_ids)
+
+
+def _from_ids(turn: Turn, ids: bool) -> Rendered | None:
+    """Give the prompt's ids, or else their text if the request's own ids were kept in it."""
+    mode = turn.token_mode
+    if mode is None:
+        if ids:
+            raise SetupError("A request with images or audio has no ids: it takes the backend's chat route.")
         return None
-    if conversation.has_media:
-        raise SetupError("A request with images or audio has no ids: it takes the backend's chat route.")
-    prompt = token_prompt(TurnSetup(request, profile), request, Ask(conversation, range(1)), mode)
+    prompt = token_prompt(turn.setup, turn.setup.request, Ask(turn.conversation, range(1)), mode)
     if ids:
         return json.dumps(prompt.ids), prompt.repairs
     return (mode.tokenizer.decode(prompt.ids), prompt.repairs) if prompt.prefix == "kept" else None

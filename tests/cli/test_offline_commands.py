@@ -61,6 +61,36 @@ def test_render(template, tmp_path):
     assert ids == load_tokenizer(folder).tokenizer.encode(prompt)
 
 
+@pytest.mark.parametrize("name", ["harbour", "claude-opus", "HARBOUR"])
+def test_render_finds_a_model_under_each_of_its_names(template, tmp_path, name):
+    entry = {"chat_template": str(template), "aliases": ["claude-*"], "media": "placeholder"}
+    entry["default_chat_template_kwargs"] = {"enable_thinking": False}
+    (tmp_path / "c.yaml").write_text(json.dumps({"models": {"harbour": entry}}))
+    image = {"type": "image_url", "image_url": {"url": "data:,"}}
+    request = json.dumps({"model": name, "messages": [{"role": "user", "content": [image]}]})
+    prompt = run("render", "-", "--config", tmp_path / "c.yaml", stdin=request).stdout
+    assert prompt.endswith("<think></think>")
+    assert "An image was left out" in prompt
+
+
+def test_render_in_chat_mode_takes_a_template_that_token_mode_refuses(tmp_path):
+    folder = write_tokenizer(tmp_path / "model", "{{ '<|im_' + 'start|>' + messages[0].content }}")
+    request = json.dumps({"messages": [{"role": "user", "content": "Hi"}]})
+    assert run("render", "-", "--tokenizer", folder, stdin=request).stdout == "<|im_start|>Hi"
+    assert (
+        "--mode chat" in run("render", "-", "--tokenizer", folder, "--mode", "tokens", stdin=request).stderr
+    )
+
+
+def test_render_keeps_the_ids_that_are_sent_back(tmp_path):
+    folder = write_tokenizer(tmp_path / "model")
+    encode = load_tokenizer(folder).tokenizer.encode
+    ids = {"prompt_token_ids": encode("Before."), "generation_token_ids": encode("Sampled.<|im_end|>")}
+    user = {"role": "user", "content": "Hi"}
+    request = json.dumps({"messages": [user, {"role": "assistant", "content": "Other."} | ids, user]})
+    assert run("render", "-", "--tokenizer", folder, stdin=request).stdout.startswith("Before.Sampled.")
+
+
 @pytest.mark.parametrize(
     ("stdin", "cause"),
     [("{", "not JSON"), ("{}", "messages"), (REQUEST.replace("Hi \\u001b[1m", "Refuse this."), "says no")],
