@@ -12,9 +12,9 @@ import pytest
 
 from gateway.cli import main
 from gateway.config.load import load_settings
-from gateway.prompt.tokens.encode import PREFIX_OUTCOMES
 from tests.support import settings_table
 from tests.support.gateway import Said, hermes, tool
+from tests.support.labels import PREFIX_OUTCOMES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -11,7 +11,7 @@ from gateway.parsing.format import Start
 from gateway.parsing.reading import Expectation
 from gateway.profile import Profile
 from gateway.prompt.clean import Conversation
-from gateway.prompt.detection.sample_turns import THINKING_OFF, THINKING_ON
+from gateway.prompt.repairs.probe import THINKING_OFF, THINKING_ON
 
 _SWITCHES: dict[str, Json] = {
     "default": {},

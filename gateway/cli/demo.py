@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import aiohttp
 import click
 from aiohttp import web
-from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.config import Settings
 from gateway.embedded import EmbeddedServer, embedded_server
@@ -35,13 +34,12 @@ _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 
 
 @dataclass(frozen=True)
-class Exchange:
+class BothSides:
     """One generation, seen on both sides of the gateway."""
 
     written: Json  # the message from the model server
     received: Json  # the choice that the client got
-    denied: int
-    rules: list[str]
+    decisions: list[Json]  # of policy, as the reply tells them
 
 
 @click.command()
@@ -59,12 +57,12 @@ def command(model: str) -> None:
         _section("The client asks", [_QUESTION, f"Tools: {', '.join(_TOOLS)}"])
         _section(f"The policy `{_POLICY}` says", ["No cancelling or booking in the same step as a change."])
         click.echo("\nWaiting for the model...")
-        exchange = asyncio.run(ask_through_gateway(model, server))
-    report(exchange)
+        sides = asyncio.run(ask_through_gateway(model, server))
+    report(sides)
     _say_what_next(model)
 
 
-async def ask_through_gateway(model: str, server: EmbeddedServer) -> Exchange:
+async def ask_through_gateway(model: str, server: EmbeddedServer) -> BothSides:
     # The gateway withholds raw text once policy has changed a reply, so the demo listens behind it.
     written: list[Json] = []
     async with _recording_relay(server.url, written) as backend:
@@ -82,15 +80,7 @@ async def ask_through_gateway(model: str, server: EmbeddedServer) -> Exchange:
                 reply = await response.json()
             if not response.ok:
                 raise ApiError(response.status, f"The request failed: {reply['error']['message']}")
-            async with client.get("/metrics") as response:
-                families = text_string_to_metric_families(await response.text())
-    counts = [one for family in families for one in family.samples if one.name.endswith("_total")]
-    return Exchange(
-        written=written[-1],
-        received=reply["choices"][0],
-        denied=int(sum(count.value for count in counts if count.labels.get("outcome") == "denied")),
-        rules=[count.labels["rule"] for count in counts if count.value and "rule" in count.labels],
-    )
+    return BothSides(written[-1], reply["choices"][0], reply.get("turngate", {}).get("decisions", []))
 
 
 def _request(model: str) -> Json:
@@ -129,8 +119,8 @@ async def _recording_relay(backend: str, messages: list[Json]) -> AsyncIterator[
             await runner.cleanup()
 
 
-def report(exchange: Exchange) -> None:
-    written, message = exchange.written, exchange.received["message"]
+def report(sides: BothSides) -> None:
+    written, message = sides.written, sides.received["message"]
     if written.get("tool_calls"):
         _section("The model writes (llama.cpp has parsed its calls)", [json.dumps(written)])
     else:
@@ -142,13 +132,14 @@ def report(exchange: Exchange) -> None:
         [
             f"content:       {json.dumps(message.get('content'), ensure_ascii=False)}",
             *(f"tool call:     {call['name']} {call['arguments']}" for call in calls),
-            f"finish reason: {exchange.received['finish_reason']}",
+            f"finish reason: {sides.received['finish_reason']}",
         ],
     )
 
-    verdict = [f"{len(calls)} delivered, {exchange.denied} denied"]
-    verdict += [f"Rule that fired: {rule}" for rule in exchange.rules]
-    if calls and exchange.denied:
+    denied = sum(decision["action"] == "deny" for decision in sides.decisions)
+    rules = dict.fromkeys(decision["rule"] for decision in sides.decisions)
+    verdict = [f"{len(calls)} delivered, {denied} denied", *(f"Rule that fired: {rule}" for rule in rules)]
+    if calls and denied:
         verdict.append("What was denied never reached the client, so nothing could run it.")
     else:
         verdict.append(

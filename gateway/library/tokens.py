@@ -40,7 +40,7 @@ def _encode(tokenizer: MinimalTokenizer, text: str) -> Sequence[int]:
 
 def reasoning_markers(syntax: Syntax) -> dict[Role, tuple[str, ...]]:
     reasoning = syntax.reasoning
-    layout = (syntax.tools and syntax.tools.layout) or (reasoning and reasoning.layout)
+    layout = syntax.layout
     if isinstance(layout, Channels) and (headers := layout.calls.headers):
         terminators = sorted(headers.between.close, key="<|call|>".__eq__)  # that one ends no reasoning
         return {

@@ -4,7 +4,7 @@ import copy
 import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
@@ -20,6 +20,14 @@ _PREFILL_END = "TURNGATE_PREFILL_ENDS_HERE"
 
 class TemplateError(Exception):
     """The template refused the conversation, or failed on it."""
+
+
+class RenderOptions(TypedDict, total=False):
+    """The keywords of `ChatTemplate.render`, for code that only hands them on."""
+
+    add_generation_prompt: bool
+    continue_final_message: bool
+    documents: list[Json] | None
 
 
 class Render(Protocol):

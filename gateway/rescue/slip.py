@@ -1,11 +1,10 @@
 """What mending yields: a call with the kinds of repair that it took, or the reason for giving up."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from gateway.jsontext import Json
 
 MendKind = Literal["syntax", "markup", "envelope", "name", "type", "repeat"]
-MEND_KINDS: tuple[MendKind, ...] = get_args(MendKind)
 
 
 class MendedCall(NamedTuple):

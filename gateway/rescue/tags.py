@@ -3,12 +3,11 @@
 import re
 
 from gateway.parsing.format import ToolFormat
-from gateway.parsing.grammars.tags import Tags
+from gateway.parsing.grammars.tags import FINAL_CLOSING_TAG, Tags
 from gateway.parsing.markers import any_of, spelled
 from gateway.rescue.slip import UnmendableError
 from gateway.toolset import Toolset
 
-_FINAL_CLOSING_TAG = re.compile(r"</(?P<name>[^<>\s]*+)>?\s*\Z")
 _PART_OF_A_TAG = re.compile(r"</?[^<>\s]{0,16}(?:param|arg_)|(?:parameter|arg_key|arg_value)[>=]")
 _NO_BOUNDS = "the tags around a value are missing or misspelt"
 
@@ -62,7 +61,7 @@ def _closed(pair: str, tool_format: ToolFormat, grammar: Tags) -> str:
 
 
 def _without_misspelt_closer(value: str, key: str) -> str:
-    tag = _FINAL_CLOSING_TAG.search(value)
+    tag = FINAL_CLOSING_TAG.search(value)
     if tag is None or f"<{tag['name']}" in value[: tag.start()]:  # the value's own element
         return value
     if not (_PART_OF_A_TAG.match(tag[0]) or tag["name"] in re.findall(r"[\w-]+", key)):

@@ -16,12 +16,13 @@ from hypothesis import HealthCheck, given, settings
 from gateway.loaders.tokenizer import load_tokenizer
 from gateway.prompt.clean import clean
 from gateway.prompt.repairs.quirks import Quirks, probe_quirks
-from gateway.prompt.repairs.repair import REPAIR_KINDS, repair
+from gateway.prompt.repairs.repair import repair
 from gateway.prompt.template import ECHOED_FIELDS, ChatTemplate
 from gateway.prompt.tokens.encode import PromptEncoder
 from gateway.prompt.tokens.tokenizer import Tokenizer
 from gateway.request import ChatRequest
 from tests.support.histories import histories, tool_lists
+from tests.support.labels import REPAIR_KINDS
 from tests.support.prompts import (
     MARKER,
     NOW,

@@ -5,10 +5,11 @@ import json
 import re
 from collections import Counter
 from functools import cache
+from typing import get_args
 
 from gateway import jsontext
 from gateway.parsing.choose import choose_syntax
-from gateway.rescue import MEND_KINDS
+from gateway.rescue.slip import MendKind
 from gateway.toolset import Toolset
 from tests.support.samples import BREW, POUR, RESPONSE_TEMPLATE, THINKERS, TOOLS, WRITERS, read
 
@@ -89,7 +90,7 @@ def check_mending(syntax, text, pieces, parsed, **settings):
         is_fence = mended.calls and not mended.content and parsed.content.strip()[:3] in ("```", "~~~")
         assert mended.content == parsed.content or is_fence, "text changed with no repair"
         return
-    assert {kind for kind, _ in mended.repairs} <= {*MEND_KINDS}
+    assert {kind for kind, _ in mended.repairs} <= set(get_args(MendKind))
     assert all(name in Toolset(TOOLS) for kind, name in mended.repairs if kind != "repeat")
     readings = [text, html.unescape(text), unescaped(text), unescaped(unescaped(text))]
     already_read = [*strings_in([arguments for _, arguments in parsed.calls])]

@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from gateway.loaders.tokenizer import load_tokenizer
-from gateway.prompt.tokens.segments import SegmentEncoder
+from gateway.prompt.tokens.tokenizer import TextTokenizer
 from tests.support.backend import DONE, Output, open_stream, text_chunk
 from tests.support.gateway import USER, Said, hermes, tool
 from tests.support.models import write_tokenizer
@@ -225,9 +225,18 @@ async def test_a_huge_prompt_is_refused_before_it_is_tokenized(start, backend, m
     huge = [{"role": "user", "content": "high water " * 100_000}]
     echo = {"role": "assistant", "content": "Hi", "prompt_token_ids": [5, 6], "generation_token_ids": [7]}
     assert (await gateway.chat(messages=[*huge, echo, *USER])).headers.get("x-turngate-prefix") == "kept"
-    monkeypatch.delattr(SegmentEncoder, "encode")
+    tokenized = []
+    encode = TextTokenizer.encode
+
+    def noting(tokenizer, texts, **options):
+        tokenized.extend(texts)
+        return encode(tokenizer, texts, **options)
+
+    monkeypatch.setattr(TextTokenizer, "encode", noting)
     for messages in huge, [*USER, echo, *huge]:
+        tokenized.clear()
         assert (await gateway.chat(messages=messages)).error["code"] == "context_length_exceeded"
+        assert 0 < sum(map(len, tokenized)) < len(huge[0]["content"]) / 2
 
 
 async def test_a_misshapen_answer_format_is_a_400(start, backend):

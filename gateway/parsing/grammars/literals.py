@@ -28,7 +28,6 @@ def read_items(
         if (yield from scanner.take(any_of(closer))):
             return had_comma
         yield from read_item()
-        yield from scanner.spaces()
         if (yield from expect(scanner, ",", closer)) == closer:
             return had_comma
         had_comma = True

@@ -15,7 +15,7 @@ from gateway.parsing.scanner import Steps
 from gateway.toolset import Schema
 
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
-_FINAL_CLOSING_TAG = re.compile(r"</(?P<name>[^<>\s]*+)>?\s*\Z")
+FINAL_CLOSING_TAG = re.compile(r"</(?P<name>[^<>\s]*+)>?\s*\Z")
 _FIRST_TAG = re.compile(r"\s*+(?P<words><?[^<>\s]++(?: name=[^<>\n]++)?)(?:>|</)")  # its `<` may be lost
 _ARGUMENTS_IN_NAME = re.compile(r"[({]")
 _WORDS = re.compile(r"[\w.-]+")
@@ -208,7 +208,7 @@ class _Value:
 
     def _ends_in_misspelt_closer(self) -> bool:
         value = "".join(self._pieces)
-        tag = _FINAL_CLOSING_TAG.search(value[-64:])
+        tag = FINAL_CLOSING_TAG.search(value[-64:])
         if tag is None or "param" in tag["name"]:
             return bool(tag)
         return tag["name"] in (self._key, "arg_value") and f"<{tag['name']}" not in value

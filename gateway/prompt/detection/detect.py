@@ -12,22 +12,14 @@ from gateway.events import CallBroken, CallEnd, CallStart, Content
 from gateway.jsontext import Json
 from gateway.parsing.choose import HARMONY_NAMES
 from gateway.parsing.engine import OutputParser, Syntax
-from gateway.parsing.format import Options, ReasoningFormat, Span, ToolFormat
+from gateway.parsing.format import ReasoningFormat, Span, ToolFormat
 from gateway.parsing.grammars.json_calls import JsonCalls
 from gateway.parsing.grammars.tags import Tags
 from gateway.parsing.markers import BLANKS, WILDCARD, any_of
 from gateway.parsing.reading import Expectation
 from gateway.parsing.registry import REASONING_PARSERS, TOOL_PARSERS
-from gateway.prompt.detection.sample_turns import (
-    AWKWARD,
-    PLAIN,
-    THOUGHT,
-    TOOL,
-    TOOL_NAME,
-    VALUE,
-    PrintedTurn,
-    Sampler,
-)
+from gateway.prompt.detection.sample_turns import AWKWARD, PLAIN, TOOL, VALUE, PrintedTurn, Sampler
+from gateway.prompt.repairs.probe import THOUGHT, TOOL_NAME
 from gateway.prompt.template import Render
 from gateway.toolset import Toolset
 
@@ -75,11 +67,6 @@ def detect(
     return Detection(
         tool, _of_family(reasoners, tool), call is not None, frozenset(fitting), frozenset(reasoners)
     )
-
-
-def opening(render: Render, options: Options, *, after_tool_result: bool = False) -> str | None:
-    """What the prompt holds of the assistant's new turn, or None if the template refuses."""
-    return Sampler(render, options).opening(after_tool_result=after_tool_result)
 
 
 def _reasoning_parsers(sampler: Sampler, source: str | None) -> list[str]:

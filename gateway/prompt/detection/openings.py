@@ -8,7 +8,7 @@ from cachetools import LRUCache, cachedmethod
 from gateway import jsontext
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
-from gateway.prompt.detection.detect import opening
+from gateway.prompt.detection.sample_turns import Sampler
 from gateway.prompt.template import Render
 
 _MAX_ENTRIES = 256
@@ -29,7 +29,7 @@ class Openings:
     @cachedmethod(lambda self: self._known, lambda _, asked: _key(asked), lambda self: self._lock)
     def find(self, conversation: Conversation) -> str | None:
         options = self._default_options | _switches(conversation)
-        return opening(self._render, options, after_tool_result=_follows_result(conversation))
+        return Sampler(self._render, options).opening(after_tool_result=_follows_result(conversation))
 
 
 def _follows_result(conversation: Conversation) -> bool:

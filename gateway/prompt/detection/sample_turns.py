@@ -9,16 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
-from gateway import jsontext
 from gateway.jsontext import Json
 from gateway.parsing.format import Options
 from gateway.prompt.clean import Conversation
+from gateway.prompt.repairs.probe import THINKING_OFF, THINKING_ON, THOUGHT, TOOL_NAME, sample_call
 from gateway.prompt.repairs.reasoning import REASONING_FIELDS, lacks_reasoning, with_blank_reasoning
+from gateway.prompt.repairs.schemas import example_tool
 from gateway.prompt.template import Render, TemplateError
 
-TOOL_NAME = "probe_tool"
 VALUE = "ProbeValue"
-THOUGHT = "ProbeThought"
 PLAIN: Json = {"text": VALUE, "count": 7}
 AWKWARD: Json = {
     "text": f"\n  {VALUE}\n",
@@ -28,26 +27,14 @@ AWKWARD: Json = {
 }
 
 _TYPES = {"text": "string", "count": "integer", "code": "string", "digits": "string", "flag": "boolean"}
-TOOL: Json = {
-    "type": "function",
-    "function": {
-        "name": TOOL_NAME,
-        "description": "A tool.",
-        "parameters": {
-            "type": "object",
-            "properties": {key: {"type": kind, "description": "A value."} for key, kind in _TYPES.items()},
-            "required": ["text"],
-        },
-    },
-}
+_PROPERTIES = {key: {"type": kind, "description": "A value."} for key, kind in _TYPES.items()}
+TOOL = example_tool(TOOL_NAME, {"type": "object", "properties": _PROPERTIES, "required": ["text"]})
 
 _QUESTION, _ANSWER, _SEQUEL = "ProbeQuestion", "ProbeAnswer", "ProbeSequel"
 _ASK: Json = {"role": "user", "content": _QUESTION}
 _REPLY: Json = {"role": "assistant", "content": _ANSWER}
 _ASK_AGAIN: Json = {"role": "user", "content": _SEQUEL}
 _THOUGHTS: Json = dict.fromkeys(REASONING_FIELDS, THOUGHT)
-THINKING_ON: Json = {"enable_thinking": True, "thinking": True}
-THINKING_OFF: Json = {"enable_thinking": False, "thinking": False}
 # vLLM turns content into a list of parts for some templates, which then print the list itself beside calls.
 _NO_TEXT_AS_PARTS = str([{"type": "text", "text": ""}])
 _FIRST_MARKER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\S+")
@@ -83,8 +70,9 @@ class Sampler:
                 )
         return ""
 
-    def opening(self, *, after_tool_result: bool) -> str | None:
-        messages = [_ASK, *_exchange([PLAIN])] if after_tool_result else [_ASK]
+    def opening(self, *, after_tool_result: bool = False) -> str | None:
+        """Give what the prompt holds of the assistant's new turn, or None if the template refuses."""
+        messages = [_ASK, *_calls_and_results([PLAIN])] if after_tool_result else [_ASK]
         prompt = self._text(messages) if after_tool_result else self._prompt
         _, found, end = prompt.rpartition(messages[-1]["content"])
         if not found:
@@ -100,7 +88,7 @@ class Sampler:
 
     def calls(self, *arguments: Json) -> PrintedTurn | None:
         """None if the template does not print them."""
-        turn, *results = _exchange(list(arguments))
+        turn, *results = _calls_and_results(list(arguments))
         for sequel in (results, [_ASK_AGAIN]):
             text = _after_question(self._text([_ASK, turn, *sequel])).replace(_NO_TEXT_AS_PARTS, "")
             if VALUE in text:
@@ -110,7 +98,7 @@ class Sampler:
 
     def reasoning(self) -> str | None:
         """A turn with reasoning. Templates print it only beside calls, or only in the last turn."""
-        turn, result = _exchange([PLAIN])
+        turn, result = _calls_and_results([PLAIN])
         for messages in ([turn | _THOUGHTS, result], [_REPLY | _THOUGHTS]):
             text = _after_question(self._text([_ASK, *messages], THINKING_ON, generate=False))
             if THOUGHT in text:
@@ -135,14 +123,10 @@ class Sampler:
         return [marker for marker in _FIRST_MARKER.findall(self._answer[2])[:1] if marker not in inside]
 
 
-def _exchange(arguments: list[Json]) -> list[Json]:
+def _calls_and_results(arguments: list[Json]) -> list[Json]:
     """A turn of calls, and their results. Ids have the nine characters that Mistral's templates demand."""
     ids = [f"probe{number:04}" for number in range(len(arguments))]
-    functions = [{"name": TOOL_NAME, "arguments": jsontext.dumps_arguments(given)} for given in arguments]
-    calls = [
-        {"id": call_id, "type": "function", "function": function}
-        for call_id, function in zip(ids, functions, strict=True)
-    ]
+    calls = list(map(sample_call, ids, arguments))
     results = [
         {"role": "tool", "tool_call_id": call_id, "name": TOOL_NAME, "content": _SEQUEL} for call_id in ids
     ]

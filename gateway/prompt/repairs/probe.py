@@ -9,6 +9,9 @@ from gateway.prompt.template import Render, TemplateError
 
 TOOL_NAME = "probe_tool"
 ARGUMENT = "ProbeArgument"
+THOUGHT = "ProbeThought"
+THINKING_ON: Json = {"enable_thinking": True, "thinking": True}
+THINKING_OFF: Json = {"enable_thinking": False, "thinking": False}
 
 _CALLS_IN = {"call": 1, "calls": 2, "text_and_call": 1}
 
@@ -27,7 +30,8 @@ def sample_messages(outline: str, *, id_prefix: str = "call", repeat_ids: bool =
         if word in _CALLS_IN:
             turn = 0 if repeat_ids else position
             waiting = [f"{id_prefix}{turn:04}{number}" for number in range(_CALLS_IN[word], 0, -1)]
-            messages.append({"role": "assistant", "content": text, "tool_calls": [*map(_call, waiting)]})
+            calls = [sample_call(call_id, {"text": ARGUMENT}) for call_id in waiting]
+            messages.append({"role": "assistant", "content": text, "tool_calls": calls})
         elif word == "result":
             call_id = waiting.pop(0) if waiting else f"{id_prefix}stray"
             messages.append({"role": "tool", "content": text, "tool_call_id": call_id})
@@ -36,8 +40,8 @@ def sample_messages(outline: str, *, id_prefix: str = "call", repeat_ids: bool =
     return messages
 
 
-def _call(call_id: str) -> Json:
-    function = {"name": TOOL_NAME, "arguments": jsontext.dumps_arguments({"text": ARGUMENT})}
+def sample_call(call_id: str, arguments: Json) -> Json:
+    function = {"name": TOOL_NAME, "arguments": jsontext.dumps_arguments(arguments)}
     return {"id": call_id, "type": "function", "function": function}
 
 

@@ -11,11 +11,10 @@ from gateway.jsontext import Json
 from gateway.parsing.format import IdShape
 from gateway.prompt.repairs import schemas
 from gateway.prompt.repairs.effort import probe_refused_efforts
-from gateway.prompt.repairs.probe import ARGUMENT, TOOL_NAME, Prober, sample_messages
+from gateway.prompt.repairs.probe import ARGUMENT, THINKING_ON, THOUGHT, TOOL_NAME, Prober, sample_messages
 from gateway.prompt.repairs.reasoning import REASONING_FIELDS
 from gateway.prompt.template import Render
 
-_THOUGHT = "ProbeThought"
 _ROLE_NAMES = re.compile("developer|narrator", re.IGNORECASE)
 
 
@@ -169,11 +168,10 @@ def _takes_assistant_first(probe: Prober) -> bool:
 
 def _reads(probe: Prober, field: str, loop: str) -> bool:
     """Some print reasoning only in a loop of calls, only in the last turn, or only with thinking on."""
-    options = {"enable_thinking": True, "thinking": True}
     for outline in (f"user {loop}", "user assistant"):
         messages = sample_messages(outline)
-        messages[1][field] = _THOUGHT
-        if _THOUGHT in (probe.text(messages, options=options, add_generation_prompt=False) or ""):
+        messages[1][field] = THOUGHT
+        if THOUGHT in (probe.text(messages, options=THINKING_ON, add_generation_prompt=False) or ""):
             return True
     return False
 
@@ -183,7 +181,7 @@ def _probe_calls(probe: Prober, one_call: str, reasoning_field: str | None) -> J
     parallel = probe.keeps(two_calls) and (probe.text(two_calls) or "").count(ARGUMENT) >= 2
 
     with_reasoning = sample_messages("user text_and_call result")
-    with_reasoning[1][reasoning_field or "reasoning"] = _THOUGHT
+    with_reasoning[1][reasoning_field or "reasoning"] = THOUGHT
 
     turn = "calls result result" if parallel else "call result"
     two_turns = sample_messages(f"user {turn} call result", repeat_ids=True)

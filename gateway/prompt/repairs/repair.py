@@ -10,26 +10,14 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from gateway.jsontext import Json
-from gateway.prompt.clean import Conversation
+from gateway.prompt.clean import SYSTEM_ROLES, Conversation
 from gateway.prompt.repairs.call_ids import PastCallIds
 from gateway.prompt.repairs.effort import with_nearest_effort
 from gateway.prompt.repairs.merge import merged
 from gateway.prompt.repairs.quirks import Quirks
 from gateway.prompt.repairs.reasoning import lacks_reasoning, with_blank_reasoning
-from gateway.prompt.repairs.schemas import WHAT_CANNOT_BE_PRINTED, adapt_tools
+from gateway.prompt.repairs.schemas import adapt_tools
 
-REPAIR_KINDS = frozenset(
-    {
-        *("developer_as_system", "system_merged", "system_as_user", "role_as_user", "result_as_user"),
-        *("users_merged", "assistants_merged", "user_added", "assistant_added", "empty_turn_dropped"),
-        *("calls_split", "text_split", "blank_text_dropped", "call_id", "reasoning_field"),
-        *("system_in_result", "results_ordered", "reasoning_added", "reasoning_effort"),
-        *("calls_not_printed", "tools_not_printed", "reasoning_not_printed"),
-        *WHAT_CANNOT_BE_PRINTED,
-    }
-)
-
-_SYSTEM_ROLES = ("system", "developer")
 _ABOUT_CALLS = ("prints_calls", "parallel_calls", "text_beside_calls", "tool_role", "stray_results")
 
 # A result, after the place in its turn of the call that it answers, if it answers one.
@@ -79,7 +67,7 @@ class _History:
                 self._add_answer(message, may_be_prefill=message is messages[-1])
             elif role == "tool":
                 self._add_stray_result(message)
-            elif role in _SYSTEM_ROLES:
+            elif role in SYSTEM_ROLES:
                 self._add_system(message)
             elif self._takes.other_roles:
                 self._messages.append(message)

@@ -7,20 +7,6 @@ from gateway.errors import bad_request
 from gateway.jsontext import Json
 from gateway.prompt.template import ECHOED_FIELDS
 
-PREFIX_OUTCOMES = frozenset(
-    {
-        "kept",
-        "none",  # no ids were sent back
-        "not_last",  # only an earlier assistant message has them
-        "incomplete",  # one of the two lists is missing
-        "turn_ended",  # a turn is to be continued, but its ids end it
-        "no_seam",  # the template does not show where the turn ends
-        "media",  # the request took the chat route, which has no ids
-        "restored",  # in a rollout, as are the next two
-        "miss",
-        "ambiguous",
-    }
-)
 _FIELDS = ("prompt_token_ids", "generation_token_ids")
 
 

@@ -12,21 +12,19 @@ from gateway.prompt.repairs.quirks import Quirks
 from gateway.prompt.repairs.repair import repair
 from gateway.prompt.repairs.schemas import example_tool
 from gateway.prompt.template import ChatTemplate, TemplateError
-from gateway.prompt.tokens.echo import PREFIX_OUTCOMES, Echo, check_ids, last_assistant, read_echo
+from gateway.prompt.tokens.echo import Echo, check_ids, last_assistant, read_echo
 from gateway.prompt.tokens.markers import MarkedTemplate, Placeholders
 from gateway.prompt.tokens.opening import OpeningFinder
 from gateway.prompt.tokens.prefix import Splicer
 from gateway.prompt.tokens.segments import CACHE_BYTES, SegmentEncoder
 from gateway.prompt.tokens.tokenizer import Tokenizer
 
-__all__ = ["PREFIX_OUTCOMES", "Prompt", "PromptEncoder"]
-
 
 @dataclass(frozen=True)
 class Prompt:
     ids: list[int]
     opening: str  # what the prompt already holds of the assistant's new turn
-    prefix: str  # one of PREFIX_OUTCOMES
+    prefix: str  # "kept" if it starts with the ids that were sent back; docs/token-mode.md lists the others
     repairs: Counter[str]
 
 
@@ -117,7 +115,7 @@ class PromptEncoder:
     def _from_text(self, conversation: Conversation, layout: _Layout, outcome: str) -> Prompt:
         repaired = repair(conversation, self._quirks)
         marked = self._render(repaired, layout)
-        ids = self._segments.encode_within(layout.context_length, marked)
+        ids = self._segments.encode(marked, layout.context_length)
         return Prompt(ids, self._opening(repaired, layout, marked), outcome, repaired.repairs)
 
     def _splice(self, conversation: Conversation, layout: _Layout, echo: Echo) -> Prompt | str:

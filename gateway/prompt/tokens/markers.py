@@ -8,10 +8,10 @@ that hold a secret. In "marked" text only a placeholder stands for a special tok
 import re
 import secrets
 from collections.abc import Iterator
+from typing import Unpack
 
-from gateway.jsontext import Json
 from gateway.prompt.clean import ROLES, Conversation
-from gateway.prompt.template import ChatTemplate, TemplateError
+from gateway.prompt.template import ChatTemplate, RenderOptions, TemplateError
 from gateway.prompt.tokens.tokenizer import Tokenizer
 
 ID_DIGITS = 8
@@ -78,21 +78,9 @@ class MarkedTemplate:
             if builds_role_tokens and role in token.content
         }
 
-    def render(
-        self,
-        conversation: Conversation,
-        *,
-        add_generation_prompt: bool = True,
-        continue_final_message: bool = False,
-        documents: list[Json] | None = None,
-    ) -> str:
+    def render(self, conversation: Conversation, **options: Unpack[RenderOptions]) -> str:
         try:
-            text = self._template.render(
-                conversation,
-                add_generation_prompt=add_generation_prompt,
-                continue_final_message=continue_final_message,
-                documents=documents,
-            )
+            text = self._template.render(conversation, **options)
         except TemplateError as error:
             raise TemplateError(self._markers.unmark(self._with_role_tokens(str(error)))) from None
         return self._with_role_tokens(text)

@@ -1,10 +1,11 @@
 """Finds how much of the assistant's new turn a prompt already holds. The parser starts from there."""
 
 from dataclasses import replace
+from typing import Unpack
 
 from gateway.jsontext import Json
-from gateway.prompt.clean import Conversation
-from gateway.prompt.template import TemplateError
+from gateway.prompt.clean import SYSTEM_ROLES, Conversation
+from gateway.prompt.template import RenderOptions, TemplateError
 from gateway.prompt.tokens.markers import MarkedTemplate, Placeholders, new_secret
 
 
@@ -14,7 +15,7 @@ def context_before(messages: list[Json], position: int) -> list[Json]:
     Questions about the end of a long conversation are put to such a short one, which is cheap to render.
     """
     leading = 0
-    while leading < position and messages[leading]["role"] in ("system", "developer"):
+    while leading < position and messages[leading]["role"] in SYSTEM_ROLES:
         leading += 1
     if messages[position]["role"] == "user" or (
         position == leading and messages[position]["role"] == "system"
@@ -66,19 +67,10 @@ class OpeningFinder:
         return [*context_before(messages, start), *messages[start:-1], last]
 
     def _after_sentinel(
-        self,
-        conversation: Conversation,
-        messages: list[Json],
-        *,
-        add_generation_prompt: bool = False,
-        continue_final_message: bool = False,
+        self, conversation: Conversation, messages: list[Json], **options: Unpack[RenderOptions]
     ) -> str:
         try:
-            text = self._template.render(
-                replace(conversation, messages=messages),
-                add_generation_prompt=add_generation_prompt,
-                continue_final_message=continue_final_message,
-            )
+            text = self._template.render(replace(conversation, messages=messages), **options)
         except TemplateError:
             return ""
         _, found, after = text.rpartition(self._sentinel)

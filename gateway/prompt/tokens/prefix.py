@@ -78,7 +78,7 @@ class Splicer:
         start = self._start(seam, after, stopped)
         if start is None:
             return None
-        ids = self._segments.encode_within(limit, after[start:], after_token=True)
+        ids = self._segments.encode(after[start:], limit, after_token=True)
         # Whichever end token the model chose stands for the template's, unless that names the next speaker.
         if (
             stopped

@@ -40,12 +40,11 @@ class SegmentEncoder:
         self._cache = LRUCache[tuple[str, bool], tuple["array[int]", int]](cache_bytes, itemgetter(1))
         self._lock = threading.Lock()
 
-    def encode(self, marked: str, *, after_token: bool = False) -> list[int]:
-        """`after_token` says that the text continues a prompt. Raises a 400 if text yields a special id."""
-        return self.encode_within(None, marked, after_token=after_token)
+    def encode(self, marked: str, limit: int | None = None, *, after_token: bool = False) -> list[int]:
+        """Give the ids of marked text. `after_token` says that it continues a prompt.
 
-    def encode_within(self, limit: int | None, marked: str, *, after_token: bool = False) -> list[int]:
-        """Encode, but stop with a 400 as soon as the ids are known to be far more than `limit`."""
+        Raises a 400 if plain text yields a special id, or as soon as the ids are far more than `limit`.
+        """
         token_ids, (first, *others) = self._split(marked)
         known = self._encode_all(others, limit, after_token=True)
         ids = array("I", self._encode_all([first], limit, after_token=after_token)[first])

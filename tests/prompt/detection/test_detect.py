@@ -3,7 +3,8 @@ import pytest
 from gateway.parsing.choose import choose_syntax
 from gateway.parsing.format import Start
 from gateway.parsing.reading import Expectation
-from gateway.prompt.detection.detect import detect, opening
+from gateway.prompt.detection.detect import detect
+from gateway.prompt.detection.sample_turns import Sampler
 from gateway.prompt.template import ChatTemplate, TemplateError
 from tests.support.templates import DEMANDS_REASONING
 
@@ -145,7 +146,7 @@ def test_a_token_that_starts_every_closing_tag_does_not_end_the_turn():
 
 def test_the_opening_after_a_result_is_found_though_the_template_demands_reasoning():
     found = ChatTemplate(DEMANDS_REASONING)
-    assert opening(found.render, {}, after_tool_result=True) == "<|im_start|>assistant\n<think>"
+    assert Sampler(found.render, {}).opening(after_tool_result=True) == "<|im_start|>assistant\n<think>"
 
 
 def test_empty_content_that_a_backend_made_into_parts_is_not_markup():
@@ -238,20 +239,20 @@ def test_a_backend_that_refuses_a_last_assistant_message_is_asked_few_times():
 )
 def test_the_opening_is_the_generation_prompt(options, end, state, after_tool_result):
     found = template(HERMES, prompt=SWITCH, start="<think>")
-    text = opening(found.render, options, after_tool_result=after_tool_result)
+    text = Sampler(found.render, options).opening(after_tool_result=after_tool_result)
     assert text == "<|assistant:|>" + end
     assert choose_syntax("hermes", "deepseek_v3").start(Expectation(opening=text)) is state
 
 
 def test_the_opening_can_differ_after_a_result():
     found = template(HERMES, prompt="{% if messages[-1].role == 'user' %}<think>{% endif %}")
-    assert opening(found.render, {}, after_tool_result=True) == "<|assistant:|>"
+    assert Sampler(found.render, {}).opening(after_tool_result=True) == "<|assistant:|>"
 
 
 def test_a_turn_that_is_opened_unasked_is_still_seen():
     found = ChatTemplate("{% for message in messages %}{{ message.content }}{% endfor %}<|bot|><think>")
-    assert opening(found.render, {}) == "<|bot|><think>"
+    assert Sampler(found.render, {}).opening() == "<|bot|><think>"
 
 
 def test_no_opening_from_a_template_that_refuses():
-    assert opening(ChatTemplate("{{ raise_exception('No.') }}").render, {}) is None
+    assert Sampler(ChatTemplate("{{ raise_exception('No.') }}").render, {}).opening() is None

@@ -12,7 +12,8 @@ from gateway.parsing.markers import spelled
 from gateway.parsing.reading import Expectation
 from gateway.parsing.registry import REASONING_PARSERS
 from gateway.prompt.clean import Conversation
-from gateway.prompt.detection.detect import detect, opening
+from gateway.prompt.detection.detect import detect
+from gateway.prompt.detection.sample_turns import Sampler
 from gateway.prompt.template import TemplateError
 from gateway.toolset import Toolset
 from tests.support.constraints import read, tool
@@ -77,7 +78,7 @@ def test_the_opening_gives_the_state_in_which_the_whole_prompt_ends(model, after
     )
     for options in SWITCHES:
         prompt = model.template.render(Conversation([QUESTION, *exchange], [TOOL], options))
-        end = opening(model.template.render, options, after_tool_result=after_tool_result)
+        end = Sampler(model.template.render, options).opening(after_tool_result=after_tool_result)
         assert end is not None
         state = syntax.start(Expectation(options=options, opening=end))
         assert (state is Start.INSIDE) == prompt.rstrip().endswith(openers), options

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 from gateway.prompt.repairs.quirks import Quirks, probe_quirks
-from gateway.prompt.repairs.repair import REPAIR_KINDS, repair
+from gateway.prompt.repairs.repair import repair
 from gateway.prompt.template import ChatTemplate
 from tests.support import templates
 from tests.support.histories import histories, tool_lists
+from tests.support.labels import REPAIR_KINDS
 from tests.support.prompts import assistant, call, conversation, result, system, tool, user
 from tests.support.templates import DEMANDS_REASONING
 

@@ -1,8 +1,8 @@
 import pytest
 
 from gateway.errors import ApiError
-from gateway.prompt.tokens.encode import PREFIX_OUTCOMES
 from tests.support import templates
+from tests.support.labels import PREFIX_OUTCOMES
 from tests.support.prompts import assistant, call, conversation, make_encoder, make_tokenizer, result, user
 
 NAMES = ("CHATML", "ALTERNATING", "CHANNELS", "HEADERS", "TWO_ROLES")
