@@ -59,7 +59,7 @@ def _cause(error: ValueError) -> str:
 
 
 def _completion(line: bytes, offline: Offline) -> bytes:
-    """The output goes through a turn as a backend's whole reply."""
+    """Make the completion for one line, by giving its output to a turn as a backend's whole reply."""
     record = jsontext.loads(line)
     if not isinstance(record, dict):
         raise bad_request(None, 'must be an object with "request", "output" and "finish_reason"')

@@ -54,7 +54,7 @@ class LlamaConfig(BaseModel):
 
     @property
     def multipliers(self) -> dict[str, float]:
-        """By their keys in GGUF."""
+        """The network's scaling constants, by their keys in GGUF."""
         return {}
 
 

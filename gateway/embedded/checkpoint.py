@@ -30,7 +30,7 @@ class Checkpoint:
 
 
 def read_checkpoint(name: str, folder: Path) -> Checkpoint:
-    """The weights need not be there yet."""
+    """Read a model's folder, in which the weights need not be yet. Raises SetupError."""
     try:
         raw_config = _read_json(folder / "config.json")
         config = read_config(raw_config)

@@ -140,12 +140,12 @@ def _floats(tensor: LocalTensor) -> NDArray[np.float32]:
 
 
 def _interleave_rotary_pairs(rows: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
-    """transformers rotates row i of a head with row i + half; llama.cpp rotates neighbours."""
+    """Reorder each head's rows: transformers rotates row i with row i + half, llama.cpp neighbours."""
     return rows.reshape(heads, 2, -1, rows.shape[1]).transpose(0, 2, 1, 3).reshape(rows.shape)
 
 
 def _llama3_divisors(config: LlamaConfig, rope: Rope) -> NDArray[np.float32]:
-    """Llama 3.1 slows its slow rotations by `factor`, keeps the fast ones, and blends in between."""
+    """Compute Llama 3.1's divisors: `factor` for slow rotations, 1 for fast ones, and a blend between."""
     frequencies = config.rope_theta ** -(np.arange(0, config.head_size, 2) / config.head_size)
     turns = frequencies * rope.original_max_position_embeddings / math.tau
     speed = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [1 / rope.factor, 1])

@@ -26,7 +26,7 @@ class Vocabulary:
 
 
 def read_vocabulary(description: Json, options: Json, config: Json, size: int) -> Vocabulary:
-    """From tokenizer.json, tokenizer_config.json and config.json. Raises ValueError with the cause."""
+    """Read it from tokenizer.json, tokenizer_config.json and config.json. Raises ValueError."""
     try:
         tokenizer = Tokenizer.from_str(jsontext.dumps(description).decode())
     except Exception as error:  # the library raises nothing narrower
@@ -63,7 +63,7 @@ def read_vocabulary(description: Json, options: Json, config: Json, size: int) -
 
 
 def _special_id(role: str, tokenizer: Tokenizer, options: Json, config: Json) -> int | None:
-    """The tokenizer's word comes first: a chat model's config.json often keeps the base model's ids."""
+    """Find the bos or eos id. The tokenizer comes first: config.json often keeps the base model's ids."""
     match options.get(f"{role}_token"), config.get(f"{role}_token_id"):
         case ((str(text) | {"content": str(text)}), _) if tokenizer.token_to_id(text) is not None:
             return tokenizer.token_to_id(text)
@@ -73,7 +73,7 @@ def _special_id(role: str, tokenizer: Tokenizer, options: Json, config: Json) ->
 
 
 def _pre_tokenizer_name(description: Json) -> str:
-    """llama.cpp knows splitting rules only by name, and the wrong one gives other tokens without a sign."""
+    """Find llama.cpp's name for the splitting rules. A wrong one would give other tokens without a sign."""
     rules = description.get("pre_tokenizer") or {}
     *splits, last = rules.get("pretokenizers") or [rules]
     if last.get("type") == "ByteLevel" and not last.get("add_prefix_space"):

@@ -28,13 +28,13 @@ AnyRequest = TypeVar("AnyRequest", Json, ChatRequest)
 
 
 def response_template(tokenizer: MinimalTokenizer) -> Any:
-    """Where transformers keeps it, for the `hf` format."""
+    """Find the description of the `hf` format, where transformers keeps it."""
     settings = getattr(tokenizer, "init_kwargs", None) or {}
     return getattr(tokenizer, "response_template", None) or settings.get("response_template")
 
 
 class Parser:
-    """`get_parser` makes subclasses of this, and `build_parser` their instances.
+    """Parses one model's output. `get_parser` makes subclasses of this, and `build_parser` their instances.
 
     Methods that take a whole text may be called any number of times. The streaming ones serve one stream,
     until `finish_streaming`. `tools` stands in where a request does not list its own.
@@ -55,7 +55,7 @@ class Parser:
         self._latest: Output | None = None  # the last reply in which reasoning was looked for
 
     def begin_output(self, request: Request, *, mend: bool = False) -> Output:
-        """Both halves together, as `parse_message` and `StreamingParser` use them."""
+        """Start a reply with both halves, as `parse_message` and `StreamingParser` use them."""
         request = read_request(request, self.tools)
         self._latest = Output(self._syntax, self._expect(request), request, mend=mend)
         return self._latest
@@ -70,7 +70,7 @@ class Parser:
         return _read_whole(self._call_half(request), text)
 
     def extract_reasoning_streaming(self, delta_text: str, request: Request) -> Delta | None:
-        """None while text is held back."""
+        """Give the reasoning and content that a piece adds, or None while text is held back."""
         self._reasoning_stream = self._reasoning_stream or self._reasoning_half(request)
         return delta_of(self._reasoning_stream.feed(delta_text))
 

@@ -29,7 +29,7 @@ def count_reasoning_tokens(tokenizer: MinimalTokenizer, reasoning: str | None) -
 
 
 def _encode(tokenizer: MinimalTokenizer, text: str) -> Sequence[int]:
-    """Without the start token that some tokenizers add."""
+    """Encode a text, without the start token that some tokenizers add."""
     try:
         adds_tokens = "add_special_tokens" in signature(tokenizer.encode).parameters
     except ValueError:  # compiled code may have no signature
@@ -62,6 +62,8 @@ class Split:
 
 
 class MarkerIds:
+    """Finds the reasoning markers of a syntax in token ids."""
+
     def __init__(self, syntax: Syntax, tokenizer: MinimalTokenizer) -> None:
         vocabulary = tokenizer.get_vocab()
         control = {token: n for token, n in vocabulary.items() if token[:1] + token[-1:] in ("<>", "[]")}

@@ -20,6 +20,8 @@ class BrokenCallError(Exception):
 
 
 class CallBuilder:
+    """Takes the names and arguments of one run of calls from a grammar, and reports them."""
+
     def __init__(self, reading: Reading, markup: CallMarkup) -> None:
         self.reading = reading
         self.scanner = reading.scanner

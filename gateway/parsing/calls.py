@@ -58,7 +58,7 @@ class _RunReader:
         self._marked = False
 
     def read(self) -> Steps[str]:
-        """Returns the white space after the last call, which is content."""
+        """Read the run. Returns the white space after the last call, which is content."""
         while True:
             grammar = yield from self._openers()
             gap = yield from self._bodies(grammar)

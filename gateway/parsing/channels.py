@@ -63,7 +63,7 @@ class Channels:
                 kind, reading.reasoning_ended = Content, True
 
     def _header(self, reading: Reading, kind: TextKind) -> Steps[Header | None]:
-        """What turns out to be no header is text of the given kind."""
+        """Read a header. What turns out to be none is emitted as text of the given kind."""
         scanner = reading.scanner
         blank = yield from scanner.spaces()
         starts = any_of(*self.next_message, *self.header_starts, *self.header_ends)
@@ -83,7 +83,7 @@ class Channels:
         return None
 
     def _body(self, reading: Reading, header: Header) -> Steps[str | None]:
-        """Returns the marker that ends the message, "" if a call has consumed it, or None at the end."""
+        """Read a message. Returns the marker that ends it, "" if a call took that, or None at the end."""
         destination = self.route(header)
         if destination == "call" and reading.wants_calls:
             return (yield from self._calls(reading, header))
@@ -120,6 +120,6 @@ class Channels:
 
     @cached_property
     def _ends(self) -> Markers:
-        """A model may go straight to the next header's tokens. The words in a header are also prose."""
+        """The markers that end a message. They include a header's tokens, but not its plain words."""
         tokens = [start for start in self.header_starts if start.startswith("<")]
         return any_of(*self.terminators, *self.next_message, *tokens)

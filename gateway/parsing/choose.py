@@ -37,7 +37,7 @@ def choose_syntax(
     options: Mapping[str, Any] = {},
     response_template: Any = None,
 ) -> Syntax:
-    """Without a vocabulary, the tokens that a format needs are not checked. `options` are the defaults."""
+    """Build the syntax, and check its tokens if there is a vocabulary. `options` are the default ones."""
     tool_name, reasoning_name = canonical_names(tool_name, reasoning_name)
     if FROM_TOKENIZER in (tool_name, reasoning_name):
         from gateway.parsing.response_template import described_syntax

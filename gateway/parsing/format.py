@@ -113,7 +113,7 @@ class ReasoningFormat:
 
     @cached_property
     def closers_of(self) -> dict[str, tuple[str, ...]]:
-        """By opener."""
+        """The closers that belong to each opener."""
         return {marker: span.close for span in self.spans for marker in span.open}
 
     @cached_property

@@ -7,8 +7,8 @@ from gateway.parsing.calls import read_calls
 from gateway.parsing.format import ReasoningFormat, Start, ToolFormat
 from gateway.parsing.grammars.json_calls import ForcedJson
 from gateway.parsing.markers import Markers, any_of
-from gateway.parsing.meant import Preview, preview_calls, read_calls_unless_quoted
 from gateway.parsing.prose import Prose
+from gateway.parsing.quoted_calls import Preview, preview_calls, read_calls_unless_quoted
 from gateway.parsing.reading import Reading, TextKind
 from gateway.parsing.scanner import Steps
 
@@ -20,7 +20,7 @@ _NAME = re.compile(r"[\w.:-]*")
 
 
 def read_forced_json(reading: Reading) -> Steps[None]:
-    """Where a call is required, a plain schema may have made the model leave its own format."""
+    """Read a required call as plain JSON, which a schema may have put in place of the model's format."""
     if reading.expected.forced and reading.expected.tools:
         blank = yield from reading.scanner.spaces()
         if (yield from reading.scanner.peek(any_of(*_FORCED_JSON.bare))):
@@ -31,6 +31,8 @@ def read_forced_json(reading: Reading) -> Steps[None]:
 
 
 class MarkedTurn:
+    """Reads one output in this layout."""
+
     def __init__(self, reading: Reading, tools: ToolFormat | None, reasoning: ReasoningFormat, start: Start):
         self._reading = reading
         self._scanner = reading.scanner
@@ -106,7 +108,7 @@ class MarkedTurn:
                 return
 
     def _call_openers(self) -> list[str]:
-        """Where no call is wanted, markup is looked for only in families whose calls end the reasoning."""
+        """List the calls' openers to look for in reasoning. If no call is wanted, only those that end it."""
         if self._tool_format and (self._tools or self._format.tool_ends):
             return self._tool_format.openers.markers
         return [self._format.tool_ends] if self._format.tool_ends else []
@@ -148,7 +150,7 @@ class MarkedTurn:
         return Preview(text, has_calls=text.rstrip().endswith((">", "}", "]")))
 
     def _read_content(self) -> Steps[bool]:
-        """Returns True where reasoning opens, and False at the end of the output."""
+        """Read text and calls. Returns True where reasoning opens, and False at the end of the output."""
         reading, reasoning, tools = self._reading, self._format, self._tools
         if reading.expected.forced or (tools and tools.bare):
             yield from self._bare_calls()

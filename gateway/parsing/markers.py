@@ -14,7 +14,7 @@ _NEVER = "(?!)"
 
 
 class Markers:
-    """In a match, `lastindex` numbers the marker; it is None when the text ends inside what may be one."""
+    """Patterns for a set of markers. A match's `lastindex` numbers the marker, or is None for a begun one."""
 
     def __init__(self, markers: tuple[str, ...]) -> None:
         self.markers = sorted(set(markers), key=lambda marker: (-len(marker), marker))

@@ -25,7 +25,7 @@ class Quotation:
 
 
 class Prose:
-    """Text is only collected as it comes, and read when a marker is met: most replies have none."""
+    """A reply's content so far. It is read only when a marker is met, since most replies have none."""
 
     def __init__(self) -> None:
         self.unread = ["\n"]

@@ -30,7 +30,7 @@ class Registry(Generic[Format]):
 
     @cached_property
     def formats(self) -> dict[str, Format]:
-        """Without aliases and `hf`. A package cannot replace a built-in format."""
+        """The formats by name, without aliases and `hf`. A package cannot replace a built-in format."""
         from importlib.metadata import entry_points
 
         formats = dict(self._built_in)

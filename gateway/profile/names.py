@@ -27,6 +27,8 @@ def is_alias(name: str, globs: Sequence[str]) -> bool:
 
 
 class ModelNames:
+    """Resolves the names that clients send, by the settings and the models that the backend lists."""
+
     def __init__(self, settings: Settings, dialect: Dialect, listed: Mapping[str, Json]) -> None:
         self._settings = settings
         self._dialect = dialect

@@ -22,7 +22,7 @@ class ParserChoice:
 
 
 def named_parsers(settings: ModelSettings) -> tuple[str | None, str | None]:
-    """Those that the operator has named. Raises SetupError."""
+    """Give the tool and reasoning parsers that the operator has named. Raises SetupError."""
     given = (settings.tool_call_parser, settings.reasoning_parser)
     return canonical_names(*(None if name in (AUTO, NONE) else name for name in given))
 

@@ -109,7 +109,7 @@ def resolve_profile(
 
 
 def _described_syntax(settings: ModelSettings, files: ModelFiles, model_name: str | None) -> Syntax:
-    """`hf` on one side and `auto` on the other means both, if the response template describes both."""
+    """Build the `hf` syntax. With `auto` on the other side it does both jobs, if it describes both."""
     if AUTO in (settings.tool_call_parser, settings.reasoning_parser):
         both = dict.fromkeys(("tool_call_parser", "reasoning_parser"), FROM_TOKENIZER)
         with suppress(SetupError):

@@ -54,9 +54,9 @@ class Conversation:
 
 
 def clean(request: ChatRequest, default_options: Mapping[str, Any] | None = None) -> Conversation:
-    """Raises a 400 for what no repair can make sense of."""
+    """Make a request's conversation. Raises a 400 for what no repair can make sense of."""
     repairs: Counter[str] = Counter(vars(request).get("edge_repairs"))  # most requests never make one
-    messages = _History(repairs).clean(request.messages)
+    messages = _MessageCleaner(repairs).clean(request.messages)
     tools = clean_tools(request.tools, repairs)
     options = {**(default_options or {}), **template_options(request, repairs)}
     return Conversation(messages, tools, options, repairs)
@@ -107,7 +107,7 @@ def template_options(request: ChatRequest, repairs: Counter[str]) -> Json:
     return options
 
 
-class _History:
+class _MessageCleaner:
     """Cleans messages in order, remembering which calls still wait for their result."""
 
     def __init__(self, repairs: Counter[str]) -> None:
@@ -232,7 +232,7 @@ class _History:
 
 
 def _ids_if_clean(calls: Any) -> dict[str, None] | None:
-    """None, or an exception, unless the calls need no cleaning."""
+    """Give the ids of calls that need no cleaning. For any others, return None or raise."""
     ids: dict[str, None] = {}
     for call in calls:
         function, call_id = call["function"], call["id"]

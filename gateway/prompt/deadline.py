@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class DeadlinePassed(BaseException):
-    """Like a cancellation, it is no `Exception`, so that nothing takes it for a fault of the template."""
+    """The work is to stop. This is no `Exception`, so that nothing takes it for a fault of the template."""
 
 
 class Deadline:
@@ -27,7 +27,7 @@ class Deadline:
             _CURRENT.reset(outer)
 
     def end_now(self) -> None:
-        """Any thread may call this."""
+        """Make the deadline pass. Any thread may call this."""
         self._seconds = -1
 
     def has_passed(self) -> bool:

@@ -65,7 +65,7 @@ def _to_json(
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter escapes HTML and sorts keys."""
+    """Write JSON as transformers does. Jinja's own filter escapes HTML and sorts keys."""
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
@@ -83,7 +83,7 @@ _SANDBOX.globals["raise_exception"] = _raise_exception
 def compile_template(
     source: str, rewrite: Callable[[str], str] | None = None, before_role: str = ""
 ) -> jinja2.Template:
-    """`rewrite` gets the template's text and string literals, with their escapes already read."""
+    """Compile a template. `rewrite` gets its text and string literals, with their escapes already read."""
     try:
         tree = _SANDBOX.parse(source)
         if rewrite:
@@ -105,7 +105,7 @@ def _rewrite_text(tree: nodes.Template, rewrite: Callable[[str], str]) -> None:
 
 
 def _check_deadline_in_loops(tree: nodes.Template) -> None:
-    """Some templates take time in the square of the messages, and print nothing meanwhile."""
+    """Make each loop and macro check the deadline: some templates take quadratic time, in silence."""
     for loop in list(tree.find_all((nodes.For, nodes.Macro))):
         if isinstance(loop, nodes.For | nodes.Macro):
             check = nodes.ExprStmt(nodes.Filter(nodes.Const(None), "_check_deadline", [], [], None, None))
@@ -113,7 +113,7 @@ def _check_deadline_in_loops(tree: nodes.Template) -> None:
 
 
 def _announce_roles(tree: nodes.Template, announcement: str) -> None:
-    """Only where a role is printed or joined to text; comparisons still see the bare role."""
+    """Put `announcement` before a role that is printed or joined to text, but not one that is compared."""
 
     def announced(node: nodes.Expr) -> nodes.Expr:
         if not _is_role(node):

@@ -74,7 +74,7 @@ class ChatTemplate:
         continue_final_message: bool = False,
         documents: list[Json] | None = None,
     ) -> str:
-        """With `continue_final_message` the text ends inside the last message, with no generation prompt."""
+        """Give the prompt. With `continue_final_message` it ends inside the last message."""
         messages = [_for_template(message) for message in conversation.messages]
         if continue_final_message:
             if not messages or not isinstance(messages[-1].get("content"), str):

@@ -8,9 +8,9 @@ from gateway.parsing.channels import Channels
 from gateway.parsing.format import ToolFormat
 from gateway.parsing.markers import any_of, spelled
 from gateway.rescue.fitting import fit_call, offered_name
-from gateway.rescue.grammars import read_in_known_grammar
 from gateway.rescue.json_calls import read_json_calls
-from gateway.rescue.slip import MendedCall, MendKind, UnmendableError
+from gateway.rescue.known_grammars import read_in_known_grammar
+from gateway.rescue.outcome import MendedCall, MendKind, UnmendableError
 from gateway.toolset import Toolset
 
 _WRITTEN_NAME = re.compile(r"""(?:name["']?\s*[:=]\s*["']?|<function=|>\s*(?:call:)?)(\w[\w.:-]*)""")

@@ -7,7 +7,7 @@ from typing import Any
 from gateway import jsontext
 from gateway.jsontext import Json
 from gateway.rescue.lenient_json import LenientJson
-from gateway.rescue.slip import MendedCall, UnmendableError
+from gateway.rescue.outcome import MendedCall, UnmendableError
 from gateway.toolset import Schema, Toolset
 
 NAME_KEYS = ("name", "tool_name", "tool", "function")
@@ -28,7 +28,7 @@ def offered_name(written: object, tools: Toolset) -> str | None:
 
 
 def plainly_fits(call: MendedCall, tools: Toolset) -> bool:
-    """A cheap test that most good calls pass. It reads no more of the schema than the type of a member."""
+    """Say cheaply whether a call surely needs no repair. Of the schema it reads only the members' types."""
     if call.name not in tools or not call.arguments.keys().isdisjoint(ARGUMENT_KEYS):
         return False
     for key, value in call.arguments.items():
@@ -95,7 +95,7 @@ def _gather_arguments(members: Json, schema: Schema, *, marked: bool) -> tuple[J
 
 
 def _object(value: Any) -> Json:
-    """Arguments may come as the text of an object."""
+    """Give the arguments as an object. They may come as the text of one."""
     if value in (None, ""):
         return {}
     decoded = _decoded(value) if isinstance(value, str) else value

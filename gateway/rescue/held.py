@@ -8,7 +8,7 @@ from gateway.events import CallBroken, CallEnd, CallStart, Content, Parsed
 from gateway.parsing.format import ToolFormat
 from gateway.parsing.markers import any_of
 from gateway.rescue.json_calls import WRAPPERS
-from gateway.rescue.slip import MendedCall
+from gateway.rescue.outcome import MendedCall
 
 MANY_REPEATS = 20  # equal calls in a row; fewer may be meant
 _WRAPPING = re.compile(rf"(?:\s|(?:`{{3,}}+|~{{3,}}+)[\w-]*+|</?(?:{'|'.join(WRAPPERS)}|[^<>]*calls)>)*+")

@@ -10,7 +10,7 @@ from gateway.parsing.markup import CallMarkup
 from gateway.parsing.scanner import MAX_LOOKAHEAD
 from gateway.rescue.fitting import offered_name, open_envelope
 from gateway.rescue.lenient_json import LenientJson
-from gateway.rescue.slip import MendedCall, UnmendableError
+from gateway.rescue.outcome import MendedCall, UnmendableError
 from gateway.toolset import Toolset
 
 WRAPPERS = (
@@ -78,7 +78,7 @@ class _JsonCallReader:
                 raise UnmendableError(_LEFT_OVER, position) from None
 
     def _skip_framing(self) -> int | None:
-        """Returns the end of the last closer among it."""
+        """Skip markers and punctuation. Returns the end of the last closer among them."""
         after_closer = None
         while True:
             marker = self._markers.whole.match(self._text, self._position)
@@ -93,7 +93,7 @@ class _JsonCallReader:
         return not (self._markers.whole.search(self._text, start) or _NEXT_MEMBER.match(self._text, start))
 
     def _prose_from(self, end: int) -> str:
-        """In a format with no closer, only a sentence on a line of its own is surely not part of the call."""
+        """Give the prose after a call with no closer. Only a sentence on a line of its own surely is that."""
         rest = self._text[end:].removeprefix("]")
         return rest if _PROSE.match(rest) and "}" not in rest else ""
 

@@ -6,9 +6,9 @@ from functools import cache
 from gateway.parsing.format import ToolFormat
 from gateway.parsing.markers import spelled
 from gateway.rescue.fitting import ARGUMENT_KEYS, LABEL_KEYS, NAME_KEYS, offered_name
-from gateway.rescue.grammars import known_formats
 from gateway.rescue.json_calls import WRAPPERS, read_json_calls
-from gateway.rescue.slip import UnmendableError
+from gateway.rescue.known_grammars import known_formats
+from gateway.rescue.outcome import UnmendableError
 from gateway.toolset import Toolset
 
 HEAD_LENGTH = 256  # of the start that is looked at
@@ -24,7 +24,7 @@ _AROUND_A_NAME = {"": ("<", "{", "[ARGS]"), "call:": ("{",), "functions.": (":",
 
 
 def may_be_only_calls(text: str, own: ToolFormat | None, tools: Toolset) -> bool:
-    """Once this is false for the start of an answer, it is false for all of it."""
+    """Say whether an answer that starts so may be nothing but calls. Once false, it stays false."""
     start = text[:HEAD_LENGTH].lstrip()
     if _TWO_WORDS.match(start):
         return False

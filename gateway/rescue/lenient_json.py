@@ -7,7 +7,7 @@ from typing import Any
 from gateway import jsontext
 from gateway.jsontext import MAX_DEPTH, Json
 from gateway.parsing.markers import Markers, any_of
-from gateway.rescue.slip import UnmendableError
+from gateway.rescue.outcome import UnmendableError
 
 _BLANKS = re.compile(r"(?:\s|\\[nrt])*+")  # between tokens, an escaped line break can mean nothing else
 _BRACKETS = re.compile(r"[\s}\]]*+")
@@ -23,7 +23,7 @@ _NO_CLOSERS = any_of()
 
 
 class LenientJson:
-    """`closers` end the call, so a bracket may be missing before one. `delimiter` is Gemma's string quote."""
+    """Reads values in a text. A bracket may be missing before `closers`; `delimiter` is Gemma's quote."""
 
     def __init__(self, text: str, *, closers: Markers = _NO_CLOSERS, delimiter: str | None = None) -> None:
         self._text = text
@@ -116,7 +116,7 @@ class LenientJson:
         return self._verbatim(delimiter)
 
     def _unescaped(self, written: str, quote: str) -> str:
-        """A string whose escapes are all invalid was written raw. One with both kinds has two readings."""
+        """Decode a string. If all its escapes are invalid it was written raw; if some are, it is refused."""
         escaped = _ESCAPED | {quote: quote}
         if quote == "'":
             del escaped["/"]

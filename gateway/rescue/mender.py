@@ -14,11 +14,11 @@ from gateway.rescue.broken import give_up, mend_markup
 from gateway.rescue.fitting import fit_call, plainly_fits
 from gateway.rescue.held import with_markup_joined, without_repeats, without_wrapping
 from gateway.rescue.leading import HEAD_LENGTH, may_be_only_calls
-from gateway.rescue.slip import MendedCall, UnmendableError
+from gateway.rescue.outcome import MendedCall, UnmendableError
 
 
 class Mender:
-    """For one attempt that may call tools. `repairs` lists the kind and the tool of each repair."""
+    """Mends the calls of one attempt. `repairs` lists the kind and the tool of each repair."""
 
     def __init__(self, syntax: Syntax, expected: Expectation) -> None:
         self.repairs: list[tuple[str, str]] = []

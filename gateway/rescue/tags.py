@@ -5,7 +5,7 @@ import re
 from gateway.parsing.format import ToolFormat
 from gateway.parsing.grammars.tags import FINAL_CLOSING_TAG, Tags
 from gateway.parsing.markers import any_of, spelled
-from gateway.rescue.slip import UnmendableError
+from gateway.rescue.outcome import UnmendableError
 from gateway.toolset import Toolset
 
 _PART_OF_A_TAG = re.compile(r"</?[^<>\s]{0,16}(?:param|arg_)|(?:parameter|arg_key|arg_value)[>=]")
@@ -70,7 +70,7 @@ def _without_misspelt_closer(value: str, key: str) -> str:
 
 
 def _restore_key_tags(body: str, grammar: Tags, tools: Toolset) -> str:
-    """For `<arg_key>KEY</arg_key><arg_value>`, of which any one may be missing or wrong."""
+    """Complete each `<arg_key>KEY</arg_key><arg_value>`, of which any one tag may be missing or wrong."""
     key_opener = spelled(grammar.pair.open[0])
     key_closer = key_opener.replace("<", "</")
     value_opener = spelled(grammar.key.end[0])

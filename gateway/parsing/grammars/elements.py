@@ -70,7 +70,7 @@ def _value(text: str, children: Children, schema: Schema) -> Any:
 
 
 def _object(children: Children) -> Json:
-    """A repeated name collects into a list."""
+    """Make an object of elements. A repeated name collects into a list."""
     grouped: dict[str, list[Any]] = {}
     for key, value in children:
         grouped.setdefault(key, []).append(value)

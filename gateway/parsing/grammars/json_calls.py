@@ -181,7 +181,7 @@ def read_arguments(builder: CallBuilder) -> Steps[Any]:
 
 
 def as_arguments(value: Any) -> Json:
-    """Arguments are an object, which may come as a JSON string."""
+    """Give the object that a value is, or that it holds as a JSON string."""
     if value is None or value == "":
         return {}
     arguments = jsontext.loads_object(value) if isinstance(value, str) else value

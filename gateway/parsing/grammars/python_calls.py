@@ -147,7 +147,7 @@ class PythonCalls:
 
 
 def parse_call_list(text: str) -> list[tuple[str, Json]]:
-    """For a list whose whole text is at hand. Raises ValueError."""
+    """Parse a list of calls whose whole text is at hand. Raises ValueError."""
     scanner = Scanner()
     scanner.add(text.rstrip())
     scanner.closed = True
@@ -196,7 +196,7 @@ def _skip_arguments(builder: CallBuilder) -> Steps[bool]:
 
 
 def _ignore(_: str) -> None:
-    """The builder's recording keeps the text."""
+    """Drop skipped text, which the builder's recording keeps."""
 
 
 def _unescape(text: str) -> str:

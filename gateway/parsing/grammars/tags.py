@@ -244,7 +244,7 @@ class _Value:
         return self._stated in _STATED_STRING and (self._schema.keeps_text or "string" in self._schema.types)
 
     def _typed(self, text: str) -> Any:
-        """The schema wins; a stated type picks within a union, or stands in for a missing schema."""
+        """Type a value by its schema. A stated type picks within a union, or stands in for no schema."""
         if self._stays_text():
             return text
         if self._stated is not None and self._stated not in _STATED_STRING:

@@ -13,7 +13,7 @@ from gateway.parsing.response_template.spec import Template
 
 
 def described_syntax(template: Any, *, tools: bool, reasoning: bool) -> Syntax:
-    """The regions of a half that is not asked for stay in the content."""
+    """Build the syntax that a template describes. A half that is not asked for stays in the content."""
     asked = {"--tool-call-parser hf": tools, "--reasoning-parser hf": reasoning}
     described = _validate(template, " and ".join(flag for flag, wanted in asked.items() if wanted))
     thought = described.reasoning

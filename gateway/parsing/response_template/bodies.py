@@ -8,7 +8,7 @@ from typing import Any
 from gateway import jsontext
 from gateway.jsontext import Json
 from gateway.parsing.grammars.python_calls import parse_call_list
-from gateway.parsing.response_template.patterns import Budget, compile_pattern
+from gateway.parsing.response_template.patterns import TimeBudget, compile_pattern
 from gateway.parsing.response_template.spec import PLACEHOLDER, BodyParser, Field, Options, ParserName
 from gateway.toolset import Schema, Toolset
 
@@ -25,7 +25,7 @@ class _Pairs(dict[str, Any]):
 
 
 def read_calls(
-    field: Field, body: str, captures: Json, tools: Toolset, budget: Budget
+    field: Field, body: str, captures: Json, tools: Toolset, budget: TimeBudget
 ) -> list[tuple[str, Json]]:
     value = _Body(budget).parse(body, field.content, field.content_args)
     if field.transform_each:
@@ -84,7 +84,7 @@ def _typed(value: Any, written: str | None, schema: Schema, *, quoted: bool) -> 
 
 
 class _Body:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: TimeBudget) -> None:
         self._budget = budget
 
     def parse(self, text: str, parser: ParserName, options: Options) -> Any:

@@ -29,7 +29,7 @@ def compile_pattern(source: str) -> regex.Pattern[str]:
         raise ValueError(f"not a regular expression: {error}") from None
 
 
-class Budget:
+class TimeBudget:
     """The processor time that patterns may take on one output. It grows with the text, and honest patterns
     use a small part of it. Once it is spent, every search raises TimeoutError."""
 
@@ -57,7 +57,7 @@ class Delimiter:
     def of_literals(cls, literals: Sequence[str]) -> "Delimiter":
         return cls("|".join(map(regex.escape, sorted(literals, key=len, reverse=True))), literal=True)
 
-    def undecided_from(self, text: str, start: int, match: Match | None, budget: Budget) -> int:
+    def undecided_from(self, text: str, start: int, match: Match | None, budget: TimeBudget) -> int:
         """The first place at which more text could make, unmake or lengthen a match."""
         partial = budget.run(self._reaching_end.search, text, start, partial=True)
         place = partial.start() if partial else len(text)
@@ -73,7 +73,7 @@ class Cursor:
     """Takes over a scanner's text. It keeps one block of what it has read, for patterns that look behind."""
 
     def __init__(self, scanner: Scanner) -> None:
-        self.budget = Budget()
+        self.budget = TimeBudget()
         self._scanner = scanner
         self._text = ""
         self._position = 0

@@ -33,10 +33,10 @@ class Regions:
     def read(self, reading: Reading) -> Steps[None]:
         if not reading.prefilled:
             yield from read_forced_json(reading)
-        yield from _Turn(self, reading).read()
+        yield from _RegionReader(self, reading).read()
 
 
-class _Turn:
+class _RegionReader:
     def __init__(self, regions: Regions, reading: Reading) -> None:
         self._regions = regions
         self._reading = reading

@@ -46,13 +46,13 @@ def detect(
     options: Mapping[str, Any] = {},
     end_of_turn: Sequence[str] = (),
 ) -> Detection:
-    """`options` are the template's default ones. Renders about ten small conversations."""
+    """Find the parsers that fit, in about ten renderings. `options` are the template's default ones."""
     sampler = Sampler(render, options)
     reasoners = _reasoning_parsers(sampler, source)
-    reader = _Reader(sampler, reasoners, end_of_turn)
+    trials = _ParserTrials(sampler, reasoners, end_of_turn)
     call = sampler.calls(PLAIN)
-    fitting = reader.fitting(call) if call else []
-    tool = reader.best(fitting, call) if call and fitting else None
+    fitting = trials.fitting(call) if call else []
+    tool = trials.best(fitting, call) if call and fitting else None
     if tool is None and _HARMONY_ANSWER in sampler.before_answer:
         tool = HARMONY_NAMES[0]
         fitting = [tool]
@@ -106,14 +106,14 @@ def _of_family(reasoners: list[str], tool: str | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class _Read:
+class _Trial:
     calls: list[Json]  # the arguments of the calls to the sample tool
     before: str  # content
     after: str
     closed: bool  # `after` follows one of the format's closers
 
 
-class _Reader:
+class _ParserTrials:
     """Tries tool parsers on the template's turns."""
 
     def __init__(self, sampler: Sampler, reasoners: list[str], end_of_turn: Sequence[str]) -> None:
@@ -150,7 +150,7 @@ class _Reader:
 
         return max(names, key=merit)  # of equals, the first registered: the family's best-known name
 
-    def _read(self, tools: ToolFormat, turn: PrintedTurn) -> _Read:
+    def _read(self, tools: ToolFormat, turn: PrintedTurn) -> _Trial:
         reasoner = tools.companion or _of_family(self._reasoners, None)
         reasoning: ReasoningFormat | None = REASONING_PARSERS[reasoner] if reasoner else None
         syntax = Syntax(tools, reasoning, (*self._end_of_turn, *self._sampler.end_of_answer(turn)))
@@ -171,11 +171,11 @@ class _Reader:
                 case Content() | CallBroken():
                     before += event.text
         closed = _ends_with(text.removesuffix(after), (*tools.closers, *tools.trailers))
-        return _Read(calls, before.strip(), after.strip(), closed)
+        return _Trial(calls, before.strip(), after.strip(), closed)
 
 
 def _may_read(tools: ToolFormat, text: str) -> bool:
-    """A cheap test, since a parser compiles its markers on first use."""
+    """Say whether the format's markers occur. This spares compiling those of every format."""
     markers = (*tools.section.open, *tools.call.open, *tools.bare) or tools.call.close
     return not markers or any(_literal_start(marker) in text for marker in markers)
 

@@ -37,7 +37,7 @@ def _follows_result(conversation: Conversation) -> bool:
 
 
 def _switches(conversation: Conversation) -> Json:
-    """Other options, such as a date, would make every request a new entry."""
+    """Pick the options on thinking. Others, such as a date, would make every request a new entry."""
     return {
         name: value for name, value in conversation.options.items() if "think" in name or "reason" in name
     }

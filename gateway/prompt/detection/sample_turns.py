@@ -58,7 +58,7 @@ class Sampler:
             self._prompt = self._text([_ASK])
 
     def _text(self, messages: list[Json], switches: Options | None = None, *, generate: bool = True) -> str:
-        """Empty if the template refuses, even with blank reasoning on the turns that have none."""
+        """Render the messages. Empty if the template refuses, even with blank reasoning added."""
         options = {**self._options, **(switches or {})}
         attempts = [messages]
         if any(map(lacks_reasoning, messages)):
@@ -87,7 +87,7 @@ class Sampler:
         return [prompt.rpartition(_QUESTION)[::2] for prompt in prompts if _QUESTION in prompt]
 
     def calls(self, *arguments: Json) -> PrintedTurn | None:
-        """None if the template does not print them."""
+        """Give a turn with a call for each of the arguments, or None if the template does not print them."""
         turn, *results = _calls_and_results(list(arguments))
         for sequel in (results, [_ASK_AGAIN]):
             text = _after_question(self._text([_ASK, turn, *sequel])).replace(_NO_TEXT_AS_PARTS, "")

@@ -12,7 +12,7 @@ from gateway.parsing.grammars.elements import Elements
 from gateway.parsing.reading import Expectation
 from gateway.prompt.forcing.enforceable import ANY_OBJECT, Schemas
 from gateway.prompt.forcing.guiding import guiding_grammar
-from gateway.prompt.forcing.tag_calls import Calls, Tools, can_write
+from gateway.prompt.forcing.tag_calls import CallTags, ToolGroup, can_write
 from gateway.prompt.forcing.tag_turn import turn_tag
 from gateway.request import CLIENT_GRAMMARS, ChatRequest
 
@@ -27,7 +27,7 @@ class Constraint:
     unenforced: bool = False  # strict tools or a level were asked for under `auto`, and nothing can be sent
 
     def structured_outputs(self) -> Json:
-        """As vLLM takes it."""
+        """Give the constraint as vLLM's field takes it."""
         return {"structural_tag": jsontext.dumps(self.tag).decode()} if self.tag else {"json": self.schema}
 
 
@@ -66,7 +66,7 @@ def constrain(
     schemas = Schemas()
     # Without a schema, a grammar cannot make an element's closing tag repeat its name.
     all_strict = level == "parameter" or isinstance(syntax.tools.body, Elements)
-    calls = Calls(syntax.tools, _grouped(functions, schemas, all_strict), schemas, only_one=only_one)
+    calls = CallTags(syntax.tools, _grouped(functions, schemas, all_strict), schemas, only_one=only_one)
     answer = None if expected.forced else _answer_schema(request)
     start = syntax.start(expected)
     tag = turn_tag(calls, syntax, start, forced=expected.forced, answer=answer, vocabulary=vocabulary)
@@ -97,11 +97,13 @@ def _tag_fits(request: ChatRequest, syntax: Syntax, expected: Expectation) -> bo
     return (request.response_format or {}).get("type") in (None, "text")
 
 
-def _grouped(functions: dict[str, Json], schemas: Schemas, all_strict: bool) -> list[Tools]:
+def _grouped(functions: dict[str, Json], schemas: Schemas, all_strict: bool) -> list[ToolGroup]:
     strict = {name: found for name, found in functions.items() if all_strict or found.get("strict") is True}
     free = [name for name in functions if name not in strict]
-    groups = [Tools([name], schemas.of(function.get("parameters", {}))) for name, function in strict.items()]
-    return [*groups, Tools(free, None)] if free else groups
+    groups = [
+        ToolGroup([name], schemas.of(function.get("parameters", {}))) for name, function in strict.items()
+    ]
+    return [*groups, ToolGroup(free, None)] if free else groups
 
 
 def _answer_schema(request: ChatRequest) -> Json | None:

@@ -64,7 +64,7 @@ class Schemas:
         return schema
 
     def document(self, schema: Json) -> Json:
-        """With the definitions that it needs, to stand alone."""
+        """Give a schema with the definitions that it needs, to stand alone."""
         needed: Json = {}
         waiting: list[Any] = [schema]
         while waiting and self._definitions:

@@ -17,7 +17,7 @@ from gateway.parsing.grammars.json_calls import JsonCalls, NamedJson
 from gateway.prompt.forcing.enforceable import Schemas
 from gateway.prompt.forcing.gbnf.convert import to_gbnf
 from gateway.prompt.forcing.gbnf.rules import InexpressibleError
-from gateway.prompt.forcing.tag_calls import Calls, Tools
+from gateway.prompt.forcing.tag_calls import CallTags, ToolGroup
 from gateway.prompt.forcing.tag_turn import guided_turn
 
 MAX_SCHEMA_BYTES = 1_000_000  # of all tools; past it, only their names are enforced
@@ -64,11 +64,11 @@ def _grammar(offer: _Offer, held_to_schema: set[str]) -> str:
     writes_json = isinstance(offer.tool_format.body, JsonCalls | NamedJson)
     schemas = Schemas(any_order=True, without=() if writes_json else _STRING_LIMITS)
     tools = [
-        Tools([name], schemas.of(schema))
+        ToolGroup([name], schemas.of(schema))
         for name, schema in offer.parameters.items()
         if name in held_to_schema
     ]
     if free := [name for name in offer.parameters if name not in held_to_schema]:
-        tools.append(Tools(free, None))
-    calls = Calls(offer.tool_format, tools, schemas, only_one=False, lists_too=True)
+        tools.append(ToolGroup(free, None))
+    calls = CallTags(offer.tool_format, tools, schemas, only_one=False, lists_too=True)
     return to_gbnf(guided_turn(calls, offer.syntax, offer.start), schemas)

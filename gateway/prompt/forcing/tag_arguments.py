@@ -111,7 +111,7 @@ class TaggedArguments:
         return marker(tuple(given.replace(BLANKS, "") for given in markers))
 
     def _values(self, schema: Json) -> list[tuple[Part, Part]]:
-        """Each with the word that states its type, in formats that have one."""
+        """List the ways to write a value, each after the word for its type in formats that have one."""
         words, kind = self._grammar.key.types, schema.get("type")
         as_text, as_json = either(words[:1]), kind if kind in words else either(words[1:])
         newline = "" if self._grammar.trim == "nothing" else optional("\n")

@@ -29,7 +29,7 @@ from gateway.prompt.forcing.tag_parts import (
 
 
 @dataclass(frozen=True)
-class Tools:
+class ToolGroup:
     """Tools whose arguments follow one schema, or none."""
 
     names: list[str]
@@ -52,11 +52,13 @@ def _name_head(body: Grammar) -> Head | None:
     return body.name if isinstance(body, Tags | Elements) else None
 
 
-class Calls:
+class CallTags:
+    """Writes the parts of a tag that are calls to these tools, in one format."""
+
     def __init__(
         self,
         tool_format: ToolFormat,
-        tools: list[Tools],
+        tools: list[ToolGroup],
         schemas: Schemas,
         *,
         only_one: bool,
@@ -81,7 +83,7 @@ class Calls:
         in_one_list = isinstance(body, PythonCalls) or (isinstance(body, JsonCalls) and body.as_array)
         return self.only_one or in_one_list
 
-    def after_opener(self, tools: list[Tools] | None = None) -> Part:
+    def after_opener(self, tools: list[ToolGroup] | None = None) -> Part:
         """The rest of a block, with its closer."""
         section, call = self.format.section, self.format.call
         name = _name_head(self.format.body)
@@ -110,7 +112,7 @@ class Calls:
             return [f"{{{key}:{space}{quoted(name)}" for name in names for space in ("", " ")]
         return [f'{{"{name}"' if isinstance(body, JsonCalls) else f"[{name}(" for name in names]
 
-    def _body(self, tools: list[Tools]) -> Part:
+    def _body(self, tools: list[ToolGroup]) -> Part:
         body, tool_format = self.format.body, self.format
         if isinstance(body, JsonCalls):
             return self._json_calls(body, tools)
@@ -127,7 +129,7 @@ class Calls:
     def _in_brackets(self, call: Part) -> Part:
         return sequence("[", listed(sequence(GAP, call), ",", only_one=self.only_one), GAP, "]")
 
-    def _call(self, tools: Tools) -> Part:
+    def _call(self, tools: ToolGroup) -> Part:
         body, schemas = self.format.body, self._schemas
         if isinstance(body, PythonCalls):
             return sequence(either(tools.names), "(", PythonArguments(schemas).of(tools.schema), GAP, ")")
@@ -143,10 +145,10 @@ class Calls:
         name = _name_head(body)
         return sequence(head(name, tools.names) if name else "", GAP, arguments)
 
-    def _json_arguments(self, tools: Tools) -> Part:
+    def _json_arguments(self, tools: ToolGroup) -> Part:
         return json_value(self._schemas.document(tools.schema) if tools.schema else ANY_OBJECT)
 
-    def _json_calls(self, body: JsonCalls, tools: list[Tools]) -> Part:
+    def _json_calls(self, body: JsonCalls, tools: list[ToolGroup]) -> Part:
         members = either(self._json_members(body, group) for group in tools)
         if body.as_array and body.name_key:  # these formats may give each call an id, first or last
             call_id = sequence(_key(body.id_key), regex(r'"[A-Za-z0-9_\-]{1,64}"'))
@@ -156,7 +158,7 @@ class Calls:
             return self._in_brackets(call)
         return either([call, self._in_brackets(call)]) if self._lists_too else call
 
-    def _json_members(self, body: JsonCalls, tools: Tools) -> Part:
+    def _json_members(self, body: JsonCalls, tools: ToolGroup) -> Part:
         name, arguments = either(map(quoted, tools.names)), self._json_arguments(tools)
         if body.name_key is None:
             return sequence(name, ":", GAP, arguments)

@@ -34,7 +34,7 @@ class _Literals(ABC):
 
     @abstractmethod
     def _key(self, key: str | None) -> Part:
-        """Of an inner object."""
+        """Write an inner object's key, or any key for None."""
 
     @abstractmethod
     def _rules(self) -> str:
@@ -133,7 +133,7 @@ class GemmaArguments(_Literals):
         self._delimiter = delimiter
 
     def _ordered(self, schema: Json) -> Json:
-        """Gemma's templates sort the keys, without regard to case."""
+        """Sort the keys as Gemma's templates do, without regard to case."""
         members = sorted(schema["properties"].items(), key=lambda member: member[0].lower())
         return schema | {"properties": dict(members)}
 

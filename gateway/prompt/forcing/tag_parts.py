@@ -110,7 +110,7 @@ def marker(markers: tuple[str, ...]) -> Part:
 
 
 def first_characters(part: Part) -> set[str]:
-    """Of the fixed text with which a part begins, after any gap."""
+    """Give the characters with which a part may begin, after any gap."""
     match whole(part):
         case {"value": text}:
             return {text[:1]}

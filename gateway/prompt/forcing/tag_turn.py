@@ -6,7 +6,7 @@ from collections.abc import Collection
 from gateway.jsontext import Json
 from gateway.parsing.engine import Syntax
 from gateway.parsing.format import Headers, ReasoningFormat, Start
-from gateway.prompt.forcing.tag_calls import Calls
+from gateway.prompt.forcing.tag_calls import CallTags
 from gateway.prompt.forcing.tag_parts import (
     GAP,
     Part,
@@ -27,7 +27,7 @@ _TOKEN = re.compile(r"<[^<>]+>")
 
 
 def turn_tag(
-    calls: Calls,
+    calls: CallTags,
     syntax: Syntax,
     start: Start,
     *,
@@ -35,7 +35,7 @@ def turn_tag(
     answer: Json | None,
     vocabulary: Collection[str] | None,
 ) -> Json:
-    """Unless a call is `forced`, the turn may be text instead: any, or JSON that fits the schema `answer`."""
+    """Write a turn's tag. Unless a call is `forced`, it may be text: any, or JSON that fits `answer`."""
     if calls.format.headers:
         turn = _messages(calls, calls.format.headers, forced=forced, answer=answer)
     else:
@@ -47,7 +47,7 @@ def turn_tag(
     return {"type": "structural_tag", "format": whole(turn)}
 
 
-def guided_turn(calls: Calls, syntax: Syntax, start: Start) -> Part:
+def guided_turn(calls: CallTags, syntax: Syntax, start: Start) -> Part:
     """A turn that is bound only within the calls that it begins outside reasoning."""
     if calls.format.headers:
         return _messages(calls, calls.format.headers, forced=False, answer=None)
@@ -55,7 +55,7 @@ def guided_turn(calls: Calls, syntax: Syntax, start: Start) -> Part:
 
 
 class _MarkedTurn:
-    def __init__(self, calls: Calls, reasoning: ReasoningFormat, start: Start) -> None:
+    def __init__(self, calls: CallTags, reasoning: ReasoningFormat, start: Start) -> None:
         self._calls = calls
         self._format = calls.format
         self._reasoning = reasoning
@@ -115,7 +115,7 @@ class _MarkedTurn:
         return sequence(thinking, GAP, optional(written(wrapper.open)), body, wrapper_end, wrapper_end)
 
     def _thinking(self, *, call_closes: bool = False) -> Part:
-        """Optional, because a backend with a reasoning parser applies the tag only after the reasoning."""
+        """Write the reasoning. It is optional: a backend with a reasoning parser applies the tag after it."""
         reasoning = self._reasoning
 
         def rest(closers: tuple[str, ...]) -> Part:
@@ -130,7 +130,7 @@ class _MarkedTurn:
         return optional(GAP, either([*blocks, written(reasoning.closers)])) if blocks else ""
 
     def _call_beginnings(self) -> list[str]:
-        """More than the opener, so that reasoning may mention it."""
+        """List how a call begins: with more than the opener, so that reasoning may mention that."""
         if self._format.bare:
             return self._calls.beginnings()
         firsts = first_characters(self._block)
@@ -139,7 +139,7 @@ class _MarkedTurn:
         ]
 
 
-def _messages(calls: Calls, headers: Headers, *, forced: bool, answer: Json | None) -> Part:
+def _messages(calls: CallTags, headers: Headers, *, forced: bool, answer: Json | None) -> Part:
     end, begin = written(headers.between.close), written(headers.between.open)
     # A token of a header would end the message for the parser, and begin one that the tag does not check.
     tokens = _TOKEN.findall(

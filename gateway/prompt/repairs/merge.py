@@ -24,7 +24,7 @@ def merged(messages: list[Json]) -> Json:
 
 
 def _joined(pieces: list[Any]) -> str | list[Json]:
-    """A piece is a string, or a list of parts."""
+    """Join contents, each of which is a string or a list of parts."""
     if all(isinstance(piece, str) for piece in pieces):
         return "\n\n".join(pieces)
     parts = []

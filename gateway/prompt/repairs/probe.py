@@ -74,7 +74,7 @@ class Prober:
         options: Json | None = None,
         add_generation_prompt: bool = True,
     ) -> str | None:
-        """None if the template refuses."""
+        """Render the messages. None if the template refuses."""
         if self.adds_reasoning:
             messages = with_blank_reasoning(messages)
         conversation = Conversation(messages, self.tools if tools is None else tools, options or {})

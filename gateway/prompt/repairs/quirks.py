@@ -20,7 +20,7 @@ _ROLE_NAMES = re.compile("developer|narrator", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Quirks:
-    """True means that the template takes it. `Quirks()` is what is assumed of an unknown template."""
+    """The shapes of conversation that a template takes (True). The defaults are for an unknown one."""
 
     system_role: bool = True
     developer_role: bool = False  # few models know it, and those know `system` too
@@ -95,7 +95,7 @@ _SENTENCES = {
 
 
 def probe_quirks(render: Render) -> Quirks:
-    """Takes fewer than 70 renderings. A template that refuses even a greeting gives `Quirks()`."""
+    """Find a template's limits, in under 70 renderings. One that refuses a greeting gives `Quirks()`."""
     probe = Prober(render)
     if not probe.keeps("user"):
         return Quirks()
@@ -167,7 +167,7 @@ def _takes_assistant_first(probe: Prober) -> bool:
 
 
 def _reads(probe: Prober, field: str, loop: str) -> bool:
-    """Some print reasoning only in a loop of calls, only in the last turn, or only with thinking on."""
+    """Say whether it prints this field. Some do only beside calls, in the last turn or with thinking on."""
     for outline in (f"user {loop}", "user assistant"):
         messages = sample_messages(outline)
         messages[1][field] = THOUGHT

@@ -25,12 +25,12 @@ _Answer = tuple[int | None, Json]
 
 
 def repair(conversation: Conversation, quirks: Quirks) -> Conversation:
-    """The input is not modified; what needs no change is shared with it. Its counts are carried over."""
+    """Give a copy that the template takes, with its repairs added. What needs no change is shared."""
     if quirks.are_as_assumed and _suits_an_unknown_template(conversation.messages):
         return conversation
     repairs = conversation.repairs.copy()
     tools = conversation.tools
-    messages = _History(quirks, repairs).repair(conversation.messages)
+    messages = _MessageRepairer(quirks, repairs).repair(conversation.messages)
     if tools and quirks.tool_faults:
         tools = adapt_tools(tools, quirks.tool_faults, repairs)
     if tools and not quirks.prints_tools:
@@ -45,7 +45,7 @@ def _suits_an_unknown_template(messages: list[Json]) -> bool:
     return "developer" not in roles and ("tool", "tool") not in pairwise(roles)
 
 
-class _History:
+class _MessageRepairer:
     def __init__(self, quirks: Quirks, repairs: Counter[str]) -> None:
         self._takes = quirks
         self._repairs = repairs
@@ -102,7 +102,7 @@ class _History:
             self._leading += not is_late
 
     def _add_system_as_text(self, message: Json) -> None:
-        """A user turn would end a loop of calls, and many templates then drop that loop's reasoning."""
+        """Add it to a result, or else as a user turn, after which many templates drop earlier reasoning."""
         if self._messages and self._messages[-1]["role"] == "tool":
             self._merge({"content": message["content"]}, "system_in_result")
         else:
@@ -178,7 +178,7 @@ class _History:
             self._add_stray_result(result)
 
     def _in_call_order(self, answers: list[_Answer], call_count: int) -> list[_Answer]:
-        """Many templates print no ids, which leaves the model only the order. Strays come last."""
+        """Sort results as their calls are, strays last. Many templates print no ids to go by."""
         ordered = sorted(answers, key=lambda answer: call_count if answer[0] is None else answer[0])
         if ordered != answers:
             self._repairs["results_ordered"] += 1
@@ -197,7 +197,7 @@ class _History:
         return message | {"tool_calls": calls}, renamed
 
     def _without_text(self, message: Json) -> Json:
-        """The reasoning stays with the calls, since templates print it there if anywhere."""
+        """Move a turn's text out. Its reasoning stays with the calls, where templates print it."""
         content = message["content"]
         if isinstance(content, str) and content.isspace():
             self._repairs["blank_text_dropped"] += 1
@@ -260,7 +260,7 @@ def _turns(messages: list[Json]) -> Iterator[tuple[Json, list[Json]]]:
 
 
 def _pair(calls: list[Json], results: list[Json]) -> list[_Answer]:
-    """Calls that share an id are answered in order."""
+    """Find the call that each result answers. Calls that share an id are answered in order."""
     places: dict[str, list[int]] = {}
     for place in reversed(range(len(calls))):
         places.setdefault(calls[place]["id"], []).append(place)

@@ -141,7 +141,7 @@ WHAT_CANNOT_BE_PRINTED = {
 
 
 def example_tool(name: str, parameters: Json | None = None) -> Json:
-    """With no `parameters`, a tool that any template should be able to print."""
+    """Make a sample tool. With no `parameters`, any template should be able to print it."""
     function = {"name": name, "description": "A tool.", "parameters": parameters or _object({"text": _TEXT})}
     return {"type": "function", "function": function}
 

@@ -13,8 +13,8 @@ from gateway.prompt.repairs.repair import repair
 from gateway.prompt.repairs.schemas import example_tool
 from gateway.prompt.template import ChatTemplate, TemplateError
 from gateway.prompt.tokens.echo import Echo, check_ids, last_assistant, read_echo
-from gateway.prompt.tokens.markers import MarkedTemplate, Placeholders
 from gateway.prompt.tokens.opening import OpeningFinder
+from gateway.prompt.tokens.placeholders import MarkedTemplate, Placeholders
 from gateway.prompt.tokens.prefix import Splicer
 from gateway.prompt.tokens.segments import CACHE_BYTES, SegmentEncoder
 from gateway.prompt.tokens.tokenizer import Tokenizer
@@ -29,7 +29,7 @@ class Prompt:
 
 
 @dataclass(frozen=True, slots=True)
-class _Layout:
+class _PromptOptions:
     """What a request says about its prompt, besides the conversation."""
 
     add_generation_prompt: bool
@@ -39,7 +39,7 @@ class _Layout:
 
 
 class PromptEncoder:
-    """No client string becomes a special token. Threads may share an encoder."""
+    """Makes the ids of prompts, in which no client string becomes a special token. Threads may share it."""
 
     def __init__(
         self,
@@ -54,12 +54,12 @@ class PromptEncoder:
         self._tokenizer = tokenizer
         self._quirks = quirks
         self._end_ids = end_of_turn_ids
-        self._markers = Placeholders(tokenizer)
-        self._segments = SegmentEncoder(tokenizer, self._markers, cache_bytes)
-        self._inserted = {marker: self._markers.mark(marker) for marker in markers}
+        self._placeholders = Placeholders(tokenizer)
+        self._segments = SegmentEncoder(tokenizer, self._placeholders, cache_bytes)
+        self._inserted = {marker: self._placeholders.mark(marker) for marker in markers}
         self._template = self._mark_template(template)
-        self._openings = OpeningFinder(self._template, self._markers, end_of_turn_ids)
-        self._splicer = Splicer(self._template, self._markers, self._segments, quirks, end_of_turn_ids)
+        self._openings = OpeningFinder(self._template, self._placeholders, end_of_turn_ids)
+        self._splicer = Splicer(self._template, self._placeholders, self._segments, quirks, end_of_turn_ids)
 
     def mark(self, marker: str) -> str:
         """One of `markers`, as text that encodes to the real token. Send it nowhere but to this encoder."""
@@ -67,7 +67,7 @@ class PromptEncoder:
 
     def encode_between(self, opener: str, text: str, closer: str) -> list[int]:
         """Encode text that continues a prompt. Only the two markers, which are ours, may be special."""
-        marked = self._markers.mark(opener) + text + self._markers.mark(closer)
+        marked = self._placeholders.mark(opener) + text + self._placeholders.mark(closer)
         return self._segments.encode(marked, after_token=True)
 
     def encode(
@@ -81,18 +81,18 @@ class PromptEncoder:
         context_length: int | None = None,
         echo: Echo | str | None = None,
     ) -> Prompt:
-        """Takes a cleaned conversation, not yet repaired. Raises ApiError (400).
+        """Repair, render and tokenize a cleaned conversation. Raises ApiError (400).
 
         The prompt starts with `required_prefix`. If it would not by itself, that prefix stands for
         everything up to the end of the last assistant message.
         `echo` is what `read_echo` gives; left out, it is read from the messages.
         """
-        layout = _Layout(add_generation_prompt, continue_final_message, documents, context_length)
+        options = _PromptOptions(add_generation_prompt, continue_final_message, documents, context_length)
         if not conversation.messages:
             raise bad_request("messages", "must hold at least one message")
         echo = echo or read_echo(conversation.messages, self._tokenizer.vocab_size)
-        spliced = self._splice(conversation, layout, echo) if isinstance(echo, Echo) else echo
-        prompt = spliced if isinstance(spliced, Prompt) else self._from_text(conversation, layout, spliced)
+        spliced = self._splice(conversation, options, echo) if isinstance(echo, Echo) else echo
+        prompt = spliced if isinstance(spliced, Prompt) else self._from_text(conversation, options, spliced)
         if not required_prefix:
             return prompt
 
@@ -105,39 +105,39 @@ class PromptEncoder:
                 "the messages do not start with these ids, and have no assistant turn for them to replace"
             )
         elif isinstance(
-            spliced := self._splice(conversation, layout, Echo(position, required_prefix, None)), Prompt
+            spliced := self._splice(conversation, options, Echo(position, required_prefix, None)), Prompt
         ):
             return spliced
         else:
             problem = f"the prompt cannot be made to start with these ids ({spliced})"
         raise bad_request("required_prefix_token_ids", problem, code="prefix_not_kept")
 
-    def _from_text(self, conversation: Conversation, layout: _Layout, outcome: str) -> Prompt:
+    def _from_text(self, conversation: Conversation, options: _PromptOptions, outcome: str) -> Prompt:
         repaired = repair(conversation, self._quirks)
-        marked = self._render(repaired, layout)
-        ids = self._segments.encode(marked, layout.context_length)
-        return Prompt(ids, self._opening(repaired, layout, marked), outcome, repaired.repairs)
+        marked = self._render(repaired, options)
+        ids = self._segments.encode(marked, options.context_length)
+        return Prompt(ids, self._opening(repaired, options, marked), outcome, repaired.repairs)
 
-    def _splice(self, conversation: Conversation, layout: _Layout, echo: Echo) -> Prompt | str:
+    def _splice(self, conversation: Conversation, options: _PromptOptions, echo: Echo) -> Prompt | str:
         """The prompt that starts with the echoed ids, or the outcome that says why there is none."""
         ids = echo.prompt_ids + (echo.sampled_ids or [])
-        if layout.continue_final_message and echo.position == len(conversation.messages) - 1:
+        if options.continue_final_message and echo.position == len(conversation.messages) - 1:
             if ids[-1] in self._end_ids:
                 return "turn_ended"
             return self._continued(conversation, echo, ids)
         repaired = self._splicer.with_stand_in(conversation, echo.position)
         try:
-            marked = self._render(repaired, layout)
+            marked = self._render(repaired, options)
         except ApiError:  # it may quote the stand-in; if the request is at fault, its own rendering says so
             return "no_seam"
         sampled = ids if echo.sampled_ids is None else echo.sampled_ids
-        remainder = self._splicer.remainder(repaired, marked, sampled, layout.context_length)
+        remainder = self._splicer.remainder(repaired, marked, sampled, options.context_length)
         if remainder is None:
             return "no_seam"
-        return Prompt(ids + remainder, self._opening(repaired, layout, marked), "kept", repaired.repairs)
+        return Prompt(ids + remainder, self._opening(repaired, options, marked), "kept", repaired.repairs)
 
     def _continued(self, conversation: Conversation, echo: Echo, ids: list[int]) -> Prompt:
-        """A turn that was cut goes on from its last id."""
+        """Make the prompt for a turn that was cut, and goes on from its last id."""
         earlier = repair(replace(conversation, messages=conversation.messages[:-1]), self._quirks)
         start = self._plain(self._openings.generation_prompt(earlier))
         sampled = (
@@ -147,34 +147,34 @@ class PromptEncoder:
         )
         return Prompt(ids, start + self._plain(str(sampled)), "kept", earlier.repairs)
 
-    def _opening(self, repaired: Conversation, layout: _Layout, marked: str) -> str:
+    def _opening(self, repaired: Conversation, options: _PromptOptions, marked: str) -> str:
         last = repaired.messages[-1]
-        if layout.continue_final_message:
+        if options.continue_final_message:
             if last["role"] != "assistant":
                 return ""
             opening = self._openings.prefilled_turn(repaired)
             return self._plain(opening if opening and marked.endswith(opening) else last["content"])
-        opening = self._openings.generation_prompt(repaired) if layout.add_generation_prompt else ""
+        opening = self._openings.generation_prompt(repaired) if options.add_generation_prompt else ""
         return self._plain(opening) if marked.endswith(opening) else ""
 
-    def _render(self, repaired: Conversation, layout: _Layout) -> str:
+    def _render(self, repaired: Conversation, options: _PromptOptions) -> str:
         try:
             return self._template.render(
                 repaired,
-                add_generation_prompt=layout.add_generation_prompt,
-                continue_final_message=layout.continue_final_message,
-                documents=layout.documents,
+                add_generation_prompt=options.add_generation_prompt,
+                continue_final_message=options.continue_final_message,
+                documents=options.documents,
             )
         except TemplateError as error:
             problem = f"The chat template refused this request: {well_formed(str(error))}"
             raise bad_request(None, problem, code="template_error") from None
 
     def _plain(self, marked: str) -> str:
-        return well_formed(self._markers.unmark(marked))
+        return well_formed(self._placeholders.unmark(marked))
 
     def _mark_template(self, template: ChatTemplate) -> MarkedTemplate:
         for builds_role_tokens in (False, True):
-            marked = MarkedTemplate(template, self._markers, builds_role_tokens=builds_role_tokens)
+            marked = MarkedTemplate(template, self._placeholders, builds_role_tokens=builds_role_tokens)
             if all(self._agrees(template, marked, sample) for sample in _samples(self._quirks)):
                 return marked
         raise SetupError(

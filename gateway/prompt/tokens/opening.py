@@ -6,7 +6,7 @@ from typing import Unpack
 from gateway.jsontext import Json
 from gateway.prompt.clean import SYSTEM_ROLES, Conversation
 from gateway.prompt.template import RenderOptions, TemplateError
-from gateway.prompt.tokens.markers import MarkedTemplate, Placeholders, new_secret
+from gateway.prompt.tokens.placeholders import MarkedTemplate, Placeholders, new_secret
 
 
 def context_before(messages: list[Json], position: int) -> list[Json]:
@@ -27,31 +27,31 @@ def context_before(messages: list[Json], position: int) -> list[Json]:
 
 class OpeningFinder:
     def __init__(
-        self, template: MarkedTemplate, markers: Placeholders, end_of_turn_ids: frozenset[int]
+        self, template: MarkedTemplate, placeholders: Placeholders, end_of_turn_ids: frozenset[int]
     ) -> None:
         self._template = template
-        self._markers = markers
+        self._placeholders = placeholders
         self._end_ids = end_of_turn_ids
         self._sentinel = new_secret()
 
     def generation_prompt(self, conversation: Conversation) -> str:
-        """Marked. Empty if the template has none, or if it cannot be told from the messages."""
+        """Find the marked text that opens a turn. Empty if there is none, or it cannot be told apart."""
         before = self._ending(conversation.messages)
         closed = self._after_sentinel(conversation, before, add_generation_prompt=False)
         opened = self._after_sentinel(conversation, before, add_generation_prompt=True)
         if opened != closed:
-            return opened[self._markers.common_length(closed, opened) :]
+            return opened[self._placeholders.common_length(closed, opened) :]
         # The template opens a turn whether it is asked to or not, or never does.
-        ends = [end for token_id, _, end in self._markers.find_all(opened) if token_id in self._end_ids]
+        ends = [end for token_id, _, end in self._placeholders.find_all(opened) if token_id in self._end_ids]
         return opened[ends[-1] :] if ends else ""
 
     def prefilled_turn(self, conversation: Conversation) -> str:
-        """Marked: the last message as far as it goes, with the start of its turn."""
+        """Find the marked text of the last message as far as it goes, with the start of its turn."""
         *earlier, last = conversation.messages
         before = self._ending(earlier)
         closed = self._after_sentinel(conversation, before, add_generation_prompt=False)
         opened = self._after_sentinel(conversation, [*before, last], continue_final_message=True)
-        return opened[self._markers.common_length(closed, opened) :]
+        return opened[self._placeholders.common_length(closed, opened) :]
 
     def _ending(self, messages: list[Json]) -> list[Json]:
         """A short conversation that ends as this one does, with the sentinel after its last text."""

@@ -15,8 +15,8 @@ from gateway.prompt.repairs.probe import sample_messages
 from gateway.prompt.repairs.quirks import Quirks
 from gateway.prompt.repairs.repair import repair
 from gateway.prompt.template import TemplateError
-from gateway.prompt.tokens.markers import MarkedTemplate, Placeholders, new_secret
 from gateway.prompt.tokens.opening import context_before
+from gateway.prompt.tokens.placeholders import MarkedTemplate, Placeholders, new_secret
 from gateway.prompt.tokens.segments import SegmentEncoder
 
 
@@ -32,16 +32,18 @@ class _Seam:
 
 
 class Splicer:
+    """Finds the ids that follow a sampled turn's own in the next prompt."""
+
     def __init__(
         self,
         template: MarkedTemplate,
-        markers: Placeholders,
+        placeholders: Placeholders,
         segments: SegmentEncoder,
         quirks: Quirks,
         end_of_turn_ids: frozenset[int],
     ) -> None:
         self._template = template
-        self._markers = markers
+        self._placeholders = placeholders
         self._segments = segments
         self._quirks = quirks
         self._end_ids = end_of_turn_ids
@@ -95,7 +97,9 @@ class Splicer:
             return 0
         if seam.closer is None:
             return len(seam.own) if after.startswith(seam.own) else None
-        starts = (start for token_id, start, _ in self._markers.find_all(after) if token_id == seam.closer)
+        starts = (
+            start for token_id, start, _ in self._placeholders.find_all(after) if token_id == seam.closer
+        )
         return next((start for n, start in enumerate(starts) if n == seam.closers_before), None)
 
     def _find_seam(self, conversation: Conversation, after: str) -> _Seam | None:
@@ -114,16 +118,16 @@ class Splicer:
             alone = self._after_sentinel(conversation, upto)
         except TemplateError:
             return None
-        own = text[: self._markers.common_length(text, alone)]
+        own = text[: self._placeholders.common_length(text, alone)]
         closer, start = self._find_closer(text, own, alone)
-        before = 0 if closer is None else text.count(self._markers.placeholder(closer), 0, start)
+        before = 0 if closer is None else text.count(self._placeholders.placeholder(closer), 0, start)
         return _Seam(text, own, closer, before, after_call="tool_calls" in messages[position])
 
     def _find_closer(self, text: str, own: str, alone: str) -> tuple[int | None, int]:
         """The token that ends the turn, and where it stands. It need not be one of the model's end tokens."""
-        tokens = list(self._markers.find_all(text))
+        tokens = list(self._placeholders.find_all(text))
         ends_alone = {
-            start for token_id, start, _ in self._markers.find_all(alone) if token_id in self._end_ids
+            start for token_id, start, _ in self._placeholders.find_all(alone) if token_id in self._end_ids
         }
         for token_id, start, _ in tokens:
             # gpt-oss ends its last turn with an end token, and has another token there in earlier turns.
@@ -147,7 +151,7 @@ class Splicer:
         return headers
 
     def _tokens(self, marked: str) -> set[int]:
-        return {token_id for token_id, _, _ in self._markers.find_all(marked)}
+        return {token_id for token_id, _, _ in self._placeholders.find_all(marked)}
 
     def _after_sentinel(self, conversation: Conversation, messages: list[Json]) -> str:
         text = self._template.render(replace(conversation, messages=messages), add_generation_prompt=False)

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 
 from gateway.errors import bad_request
 from gateway.prompt.deadline import check_deadline
-from gateway.prompt.tokens.markers import ID_DIGITS, Placeholders
+from gateway.prompt.tokens.placeholders import ID_DIGITS, Placeholders
 from gateway.prompt.tokens.slices import SLICE_CHARACTERS, encode_in_slices
 from gateway.prompt.tokens.tokenizer import Tokenizer
 
@@ -31,11 +31,13 @@ _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".jo
 class SegmentEncoder:
     """Turns marked text into ids. Threads may share it."""
 
-    def __init__(self, tokenizer: Tokenizer, markers: Placeholders, cache_bytes: int = CACHE_BYTES) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, placeholders: Placeholders, cache_bytes: int = CACHE_BYTES
+    ) -> None:
         self._tokenizer = tokenizer.without_special_tokens()
-        self._secret = markers.secret
-        self._special = markers.special
-        self._special_ids = frozenset(markers.special)
+        self._secret = placeholders.secret
+        self._special = placeholders.special
+        self._special_ids = frozenset(placeholders.special)
         # An entry is its ids and its size in bytes.
         self._cache = LRUCache[tuple[str, bool], tuple["array[int]", int]](cache_bytes, itemgetter(1))
         self._lock = threading.Lock()
@@ -109,7 +111,7 @@ class SegmentEncoder:
             yield from zip(batch, self._tokenizer.encode(batch, after_token=after_token), strict=True)
 
     def _refuse_special(self, ids: list[int]) -> None:
-        """Some vocabularies reach a special token from plain text, as a piece or as the unknown token."""
+        """Refuse a special id in plain text. Some vocabularies give one, as a piece or for the unknown."""
         if found := self._special_ids.intersection(ids):
             raise bad_request(
                 "messages",
@@ -120,7 +122,7 @@ class SegmentEncoder:
 
 
 def _refuse_over(limit: int | None, count: int) -> None:
-    """A prompt that is only a little too long is finished, so that its refusal can give the count."""
+    """Refuse a prompt that is far too long. Any other is finished, so that its refusal can give the count."""
     if limit and count > limit + SLICE_CHARACTERS:
         problem = f"The maximum context length is {limit} tokens; the prompt has more."
         raise bad_request("messages", problem, "context_length_exceeded")

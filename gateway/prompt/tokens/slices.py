@@ -40,6 +40,6 @@ def encode_in_slices(tokenizer: TextTokenizer, text: str, *, after_token: bool) 
 
 
 def _past_spaces(text: str, position: int) -> int:
-    """How a run of white space is split may depend on how it ends, however far off that is."""
+    """Move past white space. How a run of it is split may depend on its end, however far off that is."""
     spaces = _SPACES.match(text, position, position + SLICE_CHARACTERS)
     return spaces.end() if spaces else position

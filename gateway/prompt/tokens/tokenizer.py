@@ -24,7 +24,7 @@ class AddedToken:
 
 
 class Tokenizer:
-    """Threads may share it. It never adds a token of its own accord, pads or truncates."""
+    """A model's tokenizer, which threads may share. It never adds a token itself, pads or truncates."""
 
     def __init__(
         self, definition: str, added: Iterable[AddedToken] = (), special: Iterable[str] = ()
@@ -68,7 +68,7 @@ class Tokenizer:
         return token_id
 
     def encode(self, text: str) -> list[int]:
-        """Whatever spells a special token becomes that token, so keep clients' text out of this."""
+        """Encode trusted text. Whatever spells a special token becomes that token, even in a client's."""
         # Only the batch form lets other threads run meanwhile.
         ids: list[int] = self._inner.encode_batch_fast([well_formed(text)], add_special_tokens=False)[0].ids
         return ids
@@ -144,7 +144,7 @@ class StreamDecoder:
 
 
 def _byte_alphabet() -> dict[str, bytes]:
-    """Byte-level vocabularies write a printable byte as itself, and the others as U+0100 onwards."""
+    """Map a byte-level vocabulary's letters to bytes. The unprintable ones are U+0100 onwards."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = [byte for byte in range(0x100) if byte not in printable]
     letters = {chr(byte): byte for byte in printable} | {

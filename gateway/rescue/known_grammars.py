@@ -13,7 +13,7 @@ from gateway.parsing.markers import any_of, spelled
 from gateway.parsing.reading import Expectation
 from gateway.rescue.fitting import keys_fit, offered_name
 from gateway.rescue.json_calls import WRAPPERS
-from gateway.rescue.slip import MendedCall, UnmendableError
+from gateway.rescue.outcome import MendedCall, UnmendableError
 from gateway.rescue.tags import restore_tags
 from gateway.toolset import Toolset
 
@@ -51,7 +51,7 @@ def _with_dsml_bars(text: str) -> str:
 
 
 def _read_with_tags_restored(text: str, own: ToolFormat | None, tools: Toolset) -> list[MendedCall]:
-    """One call at most, and only if each pair of tags gives one of the tool's own keys."""
+    """Read one call with its tags put back, if each pair of them gives one of the tool's own keys."""
     if own is None or not isinstance(own.body, Tags) or own.layout:
         return []
     if not own.openers.whole.match(text):
@@ -98,7 +98,7 @@ def _read_as_written(text: str, own: ToolFormat | None, tools: Toolset) -> list[
 
 
 def _read_strictly(text: str, tool_format: ToolFormat, tools: Toolset) -> list[MendedCall]:
-    """No calls, unless all of the text is whole calls to offered tools."""
+    """Give the calls of a text that is all whole calls to offered tools, and otherwise none."""
     parser = OutputParser(Syntax(tool_format), Expectation(tools))
     calls: list[MendedCall] = []
     name = ""

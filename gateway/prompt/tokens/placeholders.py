@@ -18,12 +18,12 @@ ID_DIGITS = 8
 
 
 def new_secret() -> str:
-    """Digits, because they pass unchanged through `tojson`, `trim`, `upper` and escaping."""
+    """Make random digits, which pass unchanged through `tojson`, `trim`, `upper` and escaping."""
     return str(10**29 + secrets.randbelow(9 * 10**29))
 
 
 class Placeholders:
-    """A placeholder is the secret, then a token's id. The secret must never reach a client."""
+    """Swaps special tokens for placeholders, which are a secret and the id. No client may see the secret."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.secret = new_secret()
@@ -54,7 +54,7 @@ class Placeholders:
             yield int(match[1]), match.start(), match.end()
 
     def common_length(self, first: str, second: str) -> int:
-        """Of the start that two marked texts share. It never ends inside a placeholder."""
+        """Measure the start that two marked texts share. It never ends inside a placeholder."""
         for unit in self._unit.finditer(first):
             if not second.startswith(unit[0], unit.start()):
                 return unit.start()
@@ -65,15 +65,15 @@ class MarkedTemplate:
     """Renders marked text. Its errors are plain text."""
 
     def __init__(
-        self, template: ChatTemplate, markers: Placeholders, *, builds_role_tokens: bool = False
+        self, template: ChatTemplate, placeholders: Placeholders, *, builds_role_tokens: bool = False
     ) -> None:
         """With `builds_role_tokens`, `'<|' + message.role + '|>'` also makes a token, for the known roles."""
-        self._markers = markers
+        self._placeholders = placeholders
         self._before_role = new_secret() if builds_role_tokens else ""
-        self._template = template.rewritten(markers.mark, self._before_role)
+        self._template = template.rewritten(placeholders.mark, self._before_role)
         self._role_tokens = {
-            token.content.replace(role, self._before_role + role, 1): markers.placeholder(token_id)
-            for token_id, token in markers.special.items()
+            token.content.replace(role, self._before_role + role, 1): placeholders.placeholder(token_id)
+            for token_id, token in placeholders.special.items()
             for role in ROLES
             if builds_role_tokens and role in token.content
         }
@@ -82,7 +82,7 @@ class MarkedTemplate:
         try:
             text = self._template.render(conversation, **options)
         except TemplateError as error:
-            raise TemplateError(self._markers.unmark(self._with_role_tokens(str(error)))) from None
+            raise TemplateError(self._placeholders.unmark(self._with_role_tokens(str(error)))) from None
         return self._with_role_tokens(text)
 
     def _with_role_tokens(self, text: str) -> str:
