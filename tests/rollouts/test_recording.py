@@ -199,8 +199,9 @@ async def test_an_abort_is_resumed_unseen_with_a_span_for_each_version(start, ba
 
 
 @streamed_and_whole
-async def test_the_backends_own_version_wins(start, stream):
-    gateway, _ = await start(Says(ANSWER, fields={"metadata": {"weight_version": "12"}}))
+@pytest.mark.parametrize("place", ["fields", "trailer"])
+async def test_the_backends_own_version_wins(start, stream, place):
+    gateway, _ = await start(Says(ANSWER, **{place: {"metadata": {"weight_version": "12"}}}))
     await trainer(gateway, "PUT", "/weights", {"version": "7"})
     await Agent(gateway, stream=stream).ask()
     assert shape(await close(gateway, "r"), "version") == [["12"]]

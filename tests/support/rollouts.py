@@ -20,6 +20,7 @@ class Says:
     finish: str = "stop"
     scored: bool = True
     fields: dict = field(default_factory=dict)  # at the top of the reply
+    trailer: dict = field(default_factory=dict)  # the same, but in a stream they come after the last choice
 
 
 class Sampler:
@@ -38,6 +39,7 @@ class Sampler:
 
     async def __call__(self, request, body):
         said = [self._next(body) for _ in range(body.get("n") or 1)]
+        first, _ = said[0]
         sampled = sum(len(ids) for _, ids in said)
         prompt = len(body["prompt"])
         usage = {"prompt_tokens": prompt, "completion_tokens": sampled, "total_tokens": prompt + sampled}
@@ -46,14 +48,15 @@ class Sampler:
                 {"index": index, "finish_reason": says.finish, **self._fields(says, ids)}
                 for index, (says, ids) in enumerate(said)
             ]
-            return web.json_response({**HEAD, "choices": choices, "usage": usage, **said[0][0].fields})
+            others = first.fields | first.trailer
+            return web.json_response({**HEAD, "choices": choices, "usage": usage, **others})
         response = await open_stream(request)
         for index, (says, ids) in enumerate(said):
             for token in ids:
                 await response.write(text_chunk(index=index, **self._fields(says, [token])))
             last = {"index": index, "finish_reason": says.finish, **self._fields(says, [])}
             await response.write(sse({**HEAD, "choices": [last], **says.fields}))
-        await response.write(sse({**HEAD, "choices": [], "usage": usage}) + DONE)
+        await response.write(sse({**HEAD, "choices": [], "usage": usage, **first.trailer}) + DONE)
         return response
 
     def _next(self, body):

@@ -16,7 +16,7 @@ from gateway.usage import Usage
 SIGNATURE = "dHVybmdhdGU="  # proves nothing, but some clients do not send back thinking that has none
 
 _CUT_SHORT = {"length": "max_tokens", "abort": "max_tokens", "content_filter": "refusal"}
-_MATCHED_STOP_FIELDS = ("stop_reason", "matched_stop", "stopping_word")  # vLLM, SGLang, llama-server
+_MATCHED_STOP_FIELDS = ("stop_reason", "matched_stop")  # vLLM, SGLang
 
 
 class MessageWhole:

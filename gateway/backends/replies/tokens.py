@@ -1,7 +1,7 @@
 """Replies in token mode: text for the parser, and the sampled ids and log-probs, apart from it."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.backends.faults import backend_fault
@@ -19,6 +19,7 @@ _CHOICE_FIELDS = frozenset(
     | {"generation_token_ids", "generation_log_probs", "generated_text", "raw_text"}
 )
 _ROUTING_FIELDS = ("routed_experts", "routing_indices")
+_MATCHED_STOP_FIELDS = ("stop_reason", "matched_stop")  # a string of the client's own, or a token's id
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +69,18 @@ class TokenReader(ReplyReader):
         output = self._outputs.get(index)
         if not (self._details.recorded and output):
             return None
-        ids = output.ids if output.has_ids else None
-        generation = Generation(self._details.prompt_ids or [], self._asked_at, output.began_at, ids)
-        return replace(generation, log_probs=output.log_probs, version=self._version, routing=output.routing)
+        return Generation(
+            self._details.prompt_ids or [],
+            self._asked_at,
+            output.began_at,
+            output.ids if output.has_ids else None,
+            output.log_probs,
+            version=_weight_version(self.trailer) or self._version,
+            routing=output.routing,
+        )
+
+    def trailing(self, position: int) -> Piece:
+        return Piece(position) if self._details.recorded else super().trailing(position)
 
     def text_place(self, choice: Json, piece: Piece) -> tuple[Json, str] | None:
         return (choice, "text") if self._text_only else None
@@ -125,9 +135,11 @@ class TokenReader(ReplyReader):
         piece.extras = piece.sampled = ()
         routing = present({name: choice.get(name) for name in _ROUTING_FIELDS})
         Extra("choice", routing).merge_into(self._outputs[piece.index].routing)
-        version = (unknown.get("metadata") or {}).get("weight_version")  # SGLang's
-        if version not in (None, "default"):
-            self._version = str(version)
+        if unknown:
+            self._version = _weight_version(unknown) or self._version
+        if piece.finish:
+            stops = {name: choice[name] for name in _MATCHED_STOP_FIELDS if isinstance(choice.get(name), str)}
+            piece.extras = [Extra("choice", stops)] if stops else ()
 
     def _message_fields(self, output: _Output) -> Json:
         details = self._details
@@ -173,3 +185,10 @@ class NativeLlamaReader(TokenReader):
             usage["prompt_tokens_details"] = {"cached_tokens": cached}
         completion = {"choices": [choice], "usage": usage}
         return completion | present({name: reply.get(name) for name in ("model", "timings")})
+
+
+def _weight_version(fields: Json) -> str | None:
+    """Read the version that SGLang states among a reply's own fields."""
+    metadata = fields.get("metadata")
+    version = metadata.get("weight_version") if isinstance(metadata, dict) else None
+    return None if version in (None, "default") else str(version)
