@@ -11,6 +11,7 @@ from gateway.jsontext import Json, well_formed
 from gateway.memory.keys import Chain, delivered_messages
 from gateway.memory.store import LocalStore
 from gateway.prompt.tokens.echo import Echo
+from gateway.request import ChatRequest
 from gateway.rollouts.pins import Pins, sampling_of
 from gateway.rollouts.tree import Node, make_node, samples_of
 from gateway.rollouts.versions import WeightVersions
@@ -77,21 +78,24 @@ class Rollout:
             return Found(outcome, position, node)
         return Found(outcome)
 
-    def begin(self, chain: Chain) -> None:
-        """Note a request that is no retry. An earlier one that was the same has had its reply."""
-        self._latest.pop(chain.request_key, None)
+    def settle_earlier(self, chain: Chain, *, is_retry: bool) -> None:
+        """Settle the last reply to the same request. If the agent's SDK is retrying, it never arrived."""
+        for reply in self._latest.pop(chain.request_key, ()):
+            if is_retry and not reply.nodes[-1].has_child:
+                for node in reply.nodes:
+                    node.superseded = True
 
     def record(self, chain: Chain, found: Found, turn: TurnResult, *, is_retry: bool) -> None:
         """Add a turn that has succeeded. `is_retry`: the agent's SDK has sent this request before."""
         self._misses += turn.prompt.prefix not in ("restored", "none")
-        if is_retry:
-            self._supersede(self._latest.get(chain.request_key, []))
-        replies = self._latest[chain.request_key] = []
+        self.sampled_tokens += _sampled_tokens(turn)
+        self.settle_earlier(chain, is_retry=is_retry)  # it may have ended while this turn ran
         for choice, message in zip(turn.choices, delivered_messages(turn), strict=True):
             if nodes := self._grow(found.node, choice, turn):
-                replies.append(_Reply(nodes, _digest(message.get("reasoning"))))
+                reply = _Reply(nodes, _digest(message.get("reasoning")))
+                self._latest.setdefault(chain.request_key, []).append(reply)
                 if _has_own_calls(choice):
-                    self._replies.setdefault(chain.key_after(message), []).append(replies[-1])
+                    self._replies.setdefault(chain.key_after(message), []).append(reply)
 
     def end(self) -> None:
         """Cancel the running turns, and take no more."""
@@ -102,6 +106,7 @@ class Rollout:
                 cancel()
 
     def as_json(self) -> Json:
+        """Give what a trainer gets. `samples` is an iterator, since they may be far larger than the tree."""
         return {
             "id": self.id,
             "complete": not self.gaps,
@@ -110,12 +115,6 @@ class Rollout:
             "dropped": self.dropped,
             "samples": samples_of(self._nodes),
         }
-
-    def _supersede(self, replies: list[_Reply]) -> None:
-        for reply in replies:
-            if not reply.nodes[-1].has_child:
-                for node in reply.nodes:
-                    node.superseded = True
 
     def _grow(self, restored: Node | None, choice: ChoiceResult, turn: TurnResult) -> list[Node]:
         """Add the nodes of one choice: all of them, or none and the reason."""
@@ -126,7 +125,6 @@ class Rollout:
                 return []
             if len(generation.log_probs) != len(generation.ids):
                 self.gaps["no_log_probs"] = None
-            self.sampled_tokens += len(generation.ids)
             nodes.append(make_node(generation, facts, [*nodes[-1:], restored]))
         if not nodes:
             self.gaps["media" if turn.prompt.prefix == "media" else "no_token_ids"] = None
@@ -155,8 +153,22 @@ class Rollout:
                 at = generation.first_output_at if number else generation.asked_at
                 facts = _outcome(attempt, generation) | shared | generation.routing
                 facts["version"] = generation.version or self._versions.at(at)
-                facts["grammar"] = generation.grammar
+                facts["grammar"] = _grammar(generation, turn.request, is_resumed=number > 0)
                 yield generation, facts
+
+
+def _sampled_tokens(turn: TurnResult) -> int:
+    """Count a turn's ids. If it has none, take the backend's word."""
+    attempts = (attempt for choice in turn.choices for attempt in choice.attempts)
+    ids = sum(len(generation.ids or ()) for attempt in attempts for generation in attempt.generations)
+    return ids or (turn.usage.completion if turn.usage else 0)
+
+
+def _grammar(generation: Generation, request: ChatRequest, *, is_resumed: bool) -> str | None:
+    """Name the constraint that a generation was sampled under, turngate's or else the agent's own."""
+    if generation.grammar not in (None, "unenforced"):
+        return generation.grammar
+    return "client" if request.constrains_answer and not is_resumed else None
 
 
 def _outcome(attempt: AttemptResult, generation: Generation) -> Json:

@@ -5,7 +5,7 @@ always the very prompt that the backend got.
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gateway import jsontext
@@ -60,11 +60,11 @@ def make_node(generation: Generation, facts: Json, candidates: Sequence[Node | N
     return Node(parent, added, sampled, log_probs, len(prompt) + len(sampled), packed)
 
 
-def samples_of(nodes: Sequence[Node]) -> list[Json]:
+def samples_of(nodes: Sequence[Node]) -> Iterator[Json]:
     """Write out each path. A turn that several share is trained in the first, and masked in the others."""
     leaves = sorted((node for node in nodes if not node.has_child), key=lambda leaf: leaf.superseded)
     trained: set[Node] = set()
-    return [_sample(leaf, trained) for leaf in leaves]
+    return (_sample(leaf, trained) for leaf in leaves)
 
 
 def _sample(leaf: Node, trained: set[Node]) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from aiohttp import web
@@ -13,9 +14,12 @@ from gateway.errors import ApiError, bad_request
 from gateway.jsontext import Json
 from gateway.rollouts.pins import Pins
 from gateway.rollouts.recorder import Recorder
+from gateway.rollouts.rollout import Rollout
 from gateway.server.access import Access
 from gateway.server.bodies import error_response, read_json, send_whole
+from gateway.server.listener import MAX_UNSENT_BYTES
 from gateway.server.services import Services
+from gateway.server.stream import open_response
 from gateway.telemetry.logs import log
 
 ROLLOUT_HEADER = "x-turngate-rollout"
@@ -46,6 +50,8 @@ class TrainerRoutes:
         try:
             self._access.check_key(bearer_key(request.headers))
             with self._services.admission:
+                if (request.method, path) == ("POST", "/close"):
+                    return await _close(self._recorder.get(rollout_id), request, headers)
                 answer = await self._answer(request, rollout_id, path)
                 return await send_whole(request, jsontext.dumps(answer), headers)
         except ApiError as error:
@@ -58,13 +64,11 @@ class TrainerRoutes:
                 pins = Pins.read(await self._body(request))
                 recorder.open(rollout_id, by_trainer=True).pins = pins
                 return {"id": rollout_id}
-            case "POST", "/close":
-                rollout = recorder.get(rollout_id)
-                rollout.end()
-                return await asyncio.to_thread(rollout.as_json)
             case "DELETE", "":
                 recorder.delete(recorder.get(rollout_id))
                 return {"id": rollout_id}
+            case _, "/weights" if request.rel_url.raw_path != path:
+                raise ApiError(404, "The weights are those of all rollouts: use /weights.", code="not_found")
             case "PUT", "/weights":
                 version = _version_in(await self._body(request))
                 recorder.versions.set(version)
@@ -76,6 +80,27 @@ class TrainerRoutes:
 
     async def _body(self, request: web.BaseRequest) -> Any:
         return await read_json(request, self._services.settings) if request.body_exists else {}
+
+
+async def _close(rollout: Rollout, request: web.BaseRequest, headers: CIMultiDict[str]) -> web.StreamResponse:
+    """End a rollout and send it, one sample at a time: each repeats all the turns that it shares."""
+    rollout.end()
+    pieces = _in_pieces(rollout.as_json())
+    headers["Content-Type"] = "application/json"
+    response = await open_response(request, 200, headers)
+    while piece := await asyncio.to_thread(next, pieces, b""):
+        for start in range(0, len(piece), MAX_UNSENT_BYTES):
+            await response.write(piece[start : start + MAX_UNSENT_BYTES])
+    await response.write_eof()
+    return response
+
+
+def _in_pieces(rollout: Json) -> Iterator[bytes]:
+    samples = rollout.pop("samples")
+    yield jsontext.dumps(rollout).removesuffix(b"}") + b',"samples":['
+    for number, text in enumerate(map(jsontext.dumps, samples)):
+        yield b"," + text if number else text
+    yield b"]}"
 
 
 def _version_in(body: Any) -> str:

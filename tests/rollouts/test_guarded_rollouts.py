@@ -1,6 +1,7 @@
 """What policy, failures and a curious agent make of a rollout."""
 
 import asyncio
+import tracemalloc
 
 import pytest
 from aiohttp import web
@@ -16,8 +17,10 @@ from tests.rollouts.test_recording import (
     shape,
     streamed_and_whole,
 )
+from tests.support import messages
+from tests.support.backend import Output, answers
 from tests.support.gateway import USER, eventually, hermes
-from tests.support.rollouts import Says, close
+from tests.support.rollouts import TRAINER_KEY, Says, close, trainer
 
 ASK = NO_PAYING | {"action": "ask"}
 YES = {"role": "user", "content": "yes"}
@@ -148,11 +151,79 @@ async def test_refused_requests_are_counted_once(start):
 
 
 @streamed_and_whole
-async def test_no_field_shows_the_agent_ids(start, backend, stream):
+@pytest.mark.parametrize("place", ["fields", "trailer"])
+async def test_no_field_shows_the_agent_ids(start, backend, stream, place):
     told = {"prompt_token_ids": [54321], "extension": {"input_ids": [54321]}}
-    gateway, _ = await start(Says(ANSWER, fields=told), return_token_ids=True)
+    gateway, _ = await start(Says(ANSWER, **{place: told}), return_token_ids=True)
     curious = {"echo": True, "prompt_logprobs": 1, "return_raw_text": True, "return_tokenized_data": True}
     reply = await Agent(gateway, stream=stream).ask(**curious)
     assert reply.said.content == "the flight"
     assert not any(sign in reply.text for sign in ("54321", "token_ids", "raw_text", '"logprob"'))
     assert not backend.requests[0].keys() & {"echo", "prompt_logprobs"}
+
+
+@streamed_and_whole
+@pytest.mark.parametrize("field", ["stop_reason", "matched_stop"])
+async def test_the_agent_learns_its_own_stop_sequence_but_no_stop_token(start, backend, stream, field):
+    gateway, _ = await start(ANSWER)
+    backend.say(*(Output("</think>One", fields={field: stop, "token_ids": [7]}) for stop in ("Two", 54321)))
+    in_rollout = {"x-turngate-rollout": "r"}
+    message = await messages.create(gateway, headers=in_rollout, stop_sequences=["Two"], stream=stream)
+    assert (message["stop_reason"], message["stop_sequence"]) == ("stop_sequence", "Two")
+    assert "54321" not in (await Agent(gateway, stream=stream).ask()).text
+
+
+async def test_a_lost_reply_is_superseded_though_its_retry_fails(start, backend):
+    gateway, model = await start(ANSWER)
+    backend.say(model, answers({}, 500))
+    agent = Agent(gateway)
+    statuses = [(await agent.ask({"x-stainless-retry-count": count})).status for count in "01"]
+    assert statuses == [200, 502]
+    assert shape(await close(gateway, "r", []), "superseded") == [[True]]
+
+
+async def test_a_turn_names_only_a_grammar_that_it_was_sampled_under(start, backend):
+    gateway, _ = await start(Says("{", "abort"), "}")
+    await Agent(gateway, tools=None, response_format={"type": "json_object"}).ask()
+    assert ["response_format" in request for request in backend.requests] == [True, False]
+    assert shape(await close(gateway, "r"), "grammar") == [["client", None]]
+
+    gateway, _ = await start(CALLS, backend_kind="megatron")  # it takes no constraints
+    await Agent(gateway, tool_choice="required").ask()
+    assert shape(await close(gateway, "r"), "grammar") == [[None]]
+
+
+async def test_turns_without_ids_spend_the_token_budget(start, backend):
+    gateway, _ = await start(ANSWER)
+    backend.say("A harbour.")
+    await trainer(gateway, "PUT", "/rollouts/r", {"token_budget": backend.usage["completion_tokens"]})
+    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    agent = Agent(gateway, messages=image)
+    assert (await agent.ask()).status == 200
+    assert (await agent.ask()).error["code"] == "token_budget_spent"
+
+
+async def test_one_rollout_has_no_weights_of_its_own(start):
+    gateway, _ = await start(ANSWER)
+    assert (await trainer(gateway, "PUT", "/rollouts/s/weights", {"version": "9"}))[0] == 404
+    await Agent(gateway).ask()
+    assert shape(await close(gateway, "r"), "version") == [[None]]
+
+
+async def test_closing_holds_one_sample_at_a_time(start):
+    branches, length = 160, 5000
+    gateway, _ = await start(ANSWER)
+    agent = Agent(gateway)
+    agent.messages = [{"role": "user", "content": "q" * length}]
+    await agent.step()
+    await agent.ask(n=branches)
+    tracemalloc.start()
+    try:
+        key = {"authorization": f"Bearer {TRAINER_KEY}"}
+        async with gateway.http.post("/rollouts/r/close", headers=key) as response:
+            size = sum([len(piece) async for piece in response.content.iter_any()])
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert size > 8 * branches * length
+    assert peak < size / 2

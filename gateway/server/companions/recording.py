@@ -42,8 +42,7 @@ class RecordedTurn(Companion):
                 "model", "a rollout can be recorded only for a model in token mode", "unsupported"
             )
         self._chain = await self._workers.run_if_large(Chain, setup, self._key, rollout.id)
-        if not self._is_retry:
-            rollout.begin(self._chain)
+        rollout.settle_earlier(self._chain, is_retry=self._is_retry)
         self._found = found = rollout.find(self._chain)
         recalled = Recalled({}, rollout.id, found.echo(), found.outcome, rollout.pins.grammar)
         return replace(setup, recalled=recalled, keeps_messages=True)
