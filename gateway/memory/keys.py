@@ -66,7 +66,10 @@ def _essence(message: Json) -> bytes:
 
 
 def _by_value(arguments: str) -> str:
-    return _SORTED.encode(_NUMBERS_BY_VALUE.decode(arguments))
+    try:
+        return _SORTED.encode(_NUMBERS_BY_VALUE.decode(arguments))
+    except RecursionError:  # deeper than any call that turngate delivers
+        return arguments
 
 
 def _number(text: str) -> float | int:

@@ -5,8 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from redis import RedisError
-from redis.asyncio import Redis
+from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.client import Pipeline
 
 from gateway.errors import SetupError
@@ -22,7 +21,8 @@ _REST_SECONDS = 1  # after a failure, so that a store which hangs does not slow 
 class RedisStore:
     def __init__(self, url: str, metrics: Metrics) -> None:
         try:
-            self._client = Redis.from_url(url)
+            # The usual pool fails when all its connections are busy, which would look like an outage.
+            self._client = Redis.from_pool(BlockingConnectionPool.from_url(url))
         except ValueError as error:
             raise SetupError(f"--store: {error}") from None
         self._metrics = metrics
@@ -51,7 +51,7 @@ class RedisStore:
             try:
                 async with asyncio.timeout(_TIMEOUT_SECONDS):
                     results: list[Any] = await commands.execute()
-            except (RedisError, OSError) as error:
+            except Exception as error:  # the client also raises others, as for an option in the URL
                 if self._failed_at is None:
                     log.warning("store_down", exception=type(error).__name__)
                 self._failed_at = time.monotonic()

@@ -8,6 +8,8 @@ import pytest
 from tests.support import responses
 from tests.support.backend import Output
 from tests.support.gateway import USER, eventually, free_port, hermes, tool
+from tests.support.models import write_tokenizer
+from tests.support.rollouts import Sampler, recording
 
 TOOLS = [tool("tide", port="string")]
 CALL = hermes("tide", port="Oban")
@@ -141,6 +143,44 @@ async def test_a_response_that_is_not_the_callers_is_not_found(start, backend):
     assert (await gateway.post(body | {"input": [reference]}, "/v1/responses", BOB)).status == 400
 
 
+async def test_a_stored_history_is_counted(start, backend):
+    gateway = await start()
+    backend.say("</think>Noon.")
+    first = await responses.respond(gateway, input="Tide?")
+    bodies = [{"previous_response_id": first["id"], "input": USER}]
+    bodies += [{"input": [{"role": "user", "content": "Tide?"}, *first["output"], *USER]}]
+    stored, written = [
+        await gateway.post({"model": "m"} | body, "/v1/responses/input_tokens") for body in bodies
+    ]
+    assert (stored.status, stored.text) == (200, written.text)
+
+
+async def test_arguments_too_deep_to_compare_are_served(start):
+    function = {"name": "tide", "arguments": '{"a":' * 1020 + "1" + "}" * 1020}
+    turn = {"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": function}]}
+    assert (await (await start()).chat(messages=[*USER, turn, *USER])).status == 200
+
+
+async def test_a_rollouts_responses_stay_in_its_process(serve, backend, tmp_path):
+    folder = write_tokenizer(tmp_path)
+    backend.say(Sampler(folder, "t|he sea</think>Noon."))
+    not_a_store = backend.url.replace("http", "redis")
+    gateway = await serve(**recording(folder), remember=True, store=not_a_store)
+    body = {"model": "m", "input": "Tide?"}
+    first = (await gateway.post(body, "/rollouts/r/v1/responses")).events[0]
+    second = await gateway.post(body | {"previous_response_id": first["id"]}, "/rollouts/r/v1/responses")
+    assert (second.status, second.headers["x-turngate-prefix"]) == (200, "restored")
+    assert await gateway.metric("store_failures_total") == 0
+
+
+@pytest.mark.parametrize("options", ["", "?no_such_option=1"])
+async def test_a_store_that_cannot_be_used_fails_no_turn(start, backend, options):
+    gateway = await start(store=backend.url.replace("http", "redis") + options)
+    messages, _ = await step(gateway, backend, USER, f"One.</think>{CALL}")
+    assert (await step(gateway, backend, messages, "</think>."))[1] == [None]
+    assert await gateway.metric("store_failures_total") > 0
+
+
 class Valkey:
     def __init__(self, folder):
         self.port, self.folder = free_port(), folder
@@ -204,3 +244,23 @@ async def test_a_store_that_hangs_or_holds_another_format_gives_misses(start, ba
     assert (await step(gateway, backend, messages, "</think>."))[1] == [None]
     valkey.command("client", "pause", "60000")
     assert (await step(gateway, backend, messages, f"</think>{CALL}"))[1] == [None]
+
+
+@pytest.mark.valkey
+async def test_a_burst_of_turns_is_no_outage(start, backend, valkey):
+    gateway = await start(store=valkey.url)
+    messages, _ = await step(gateway, backend, USER, f"One.</think>{CALL}")
+    backend.requests.clear()
+    valkey.command("client", "pause", "500")  # so that all wait for it at once
+    await asyncio.gather(*(gateway.chat(messages=messages, tools=TOOLS) for _ in range(120)))
+    assert [request["messages"][1].get("reasoning") for request in backend.requests] == ["One."] * 120
+
+
+@pytest.mark.valkey
+async def test_a_restart_between_turns_loses_no_later_turn(start, backend, valkey):
+    gateway = await start(store=valkey.url)
+    await step(gateway, backend, USER, f"One.</think>{CALL}")
+    await valkey.stop()
+    await valkey.start()
+    messages, _ = await step(gateway, backend, USER, f"Two.</think>{CALL}")
+    assert (await step(gateway, backend, messages, "</think>."))[1] == ["Two."]

@@ -22,7 +22,7 @@ class Companions:
             raise SetupError(
                 "--trainer-key must differ from every client's key, or agents could read samples."
             )
-        space = LocalStore(settings.memory_bytes)
+        self._space = space = LocalStore(settings.memory_bytes)
         metrics.memory_bytes.set_function(space.used)
         self.recorder = Recorder(space) if settings.record else None
         if self.recorder is not None:
@@ -36,12 +36,14 @@ class Companions:
     def __call__(self, visit: Visit) -> list[Companion]:
         """Give the companions of one request. A turn is recorded before anything waits for a store."""
         companions: list[Companion] = []
+        store = self._store
         if self.recorder is not None and visit.rollout_id is not None:
             companions.append(RecordedTurn(self.recorder, self._workers, visit))
-        elif self._store:
-            companions.append(KeptReasoning(self._store, self._workers, visit))
-        if self._store and visit.wire is responses.FORMAT:
-            companions.append(KeptResponses(self._store, self._max_body_bytes, visit))
+            store = self._space if store else None  # all of a rollout lives in one process
+        elif store:
+            companions.append(KeptReasoning(store, self._workers, visit))
+        if store and visit.wire.name == responses.FORMAT.name:
+            companions.append(KeptResponses(store, self._max_body_bytes, visit))
         return companions
 
 
