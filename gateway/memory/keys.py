@@ -28,7 +28,11 @@ class Chain:
         options = sorted(conversation.options.items())
         start = [scope, masks, request.model, conversation.tools, options, request.documents]
         self._hash = sha256(jsontext.dumps(start))
+        prefill_at = _prefill_position(self.messages) if request.continue_final_message else None
+        self._before_prefill = None
         for position, message in enumerate(self.messages):
+            if position == prefill_at:
+                self._before_prefill = self._hash.copy()
             self._hash.update(_essence(message))
             if message["role"] == "assistant":
                 self.keys[position] = self._hash.digest()
@@ -43,6 +47,15 @@ class Chain:
         longer.update(_essence(reply))
         return longer.digest()
 
+    def keys_after(self, reply: Json) -> list[bytes]:
+        """Give each key that `reply` may come back under, since a client may join it to its prefill."""
+        if self._before_prefill is None:
+            return [self.key_after(reply)]
+        whole_text = self.messages[-1]["content"] + (reply["content"] or "")
+        joined = self._before_prefill.copy()
+        joined.update(_essence(reply | {"content": whole_text}))
+        return [self.key_after(reply), joined.digest()]
+
 
 def delivered_messages(turn: TurnResult) -> list[Json]:
     """Give each choice as the chat message that the client got."""
@@ -52,6 +65,13 @@ def delivered_messages(turn: TurnResult) -> list[Json]:
     for index, choice in enumerate(turn.choices):
         reply.write(index, list(choice.delivered))
     return [choice["message"] for choice in reply.reply(None)["choices"]]
+
+
+def _prefill_position(messages: list[Json]) -> int | None:
+    """Give the position of the last message, if it is plain text of the assistant's."""
+    last = messages[-1]
+    is_text = isinstance(last["content"], str) and "tool_calls" not in last
+    return len(messages) - 1 if last["role"] == "assistant" and is_text else None
 
 
 def _essence(message: Json) -> bytes:

@@ -95,7 +95,8 @@ class Rollout:
                 reply = _Reply(nodes, _digest(message.get("reasoning")))
                 self._latest.setdefault(chain.request_key, []).append(reply)
                 if _has_own_calls(choice):
-                    self._replies.setdefault(chain.key_after(message), []).append(reply)
+                    for key in chain.keys_after(message):
+                        self._replies.setdefault(key, []).append(reply)
 
     def end(self) -> None:
         """Cancel the running turns, and take no more."""

@@ -12,7 +12,7 @@ from gateway import jsontext
 from gateway.generation import Generation
 from gateway.jsontext import Json
 
-_NODE_BYTES = 900  # of a node's objects, and of its keys
+_NODE_BYTES = 1100  # of a node's objects, and of its keys
 
 
 @dataclass(slots=True, eq=False)

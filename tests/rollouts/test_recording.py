@@ -1,12 +1,15 @@
 """An agent changes its base URL, and a trainer gets samples."""
 
 import asyncio
+import gc
 import json
+import tracemalloc
 
 import pytest
 from aiohttp import web
 
 from gateway.config import Settings
+from tests.support import messages
 from tests.support.faults import Generation
 from tests.support.gateway import USER, eventually, hermes, tool
 from tests.support.rollouts import Says, close, recording, trainer
@@ -93,6 +96,22 @@ async def test_restored_ids_never_hide_a_change(start, edit):
     assert "changed" in model.text(model.generations[1][0]) or edit in ("options", "name")
     rollout = await close(gateway, "r", model.generations)
     assert (len(rollout["samples"]), rollout["misses"]) == (2, 1)
+
+
+@streamed_and_whole
+@pytest.mark.parametrize("is_cut_reply", [False, True])
+async def test_a_reply_joined_to_its_prefill_stays_in_one_sample(start, stream, is_cut_reply):
+    gateway, model = await start(*[Says("a</think>t|he", "length")] * is_cut_reply, " f|light", ANSWER)
+    fields = {"headers": {"x-turngate-rollout": "r"}, "stream": stream}
+    if is_cut_reply:
+        await messages.create(gateway, **fields)
+    begun = {"role": "assistant", "content": "the"}
+    rest = await messages.create(gateway, messages=[*USER, begun], **fields)
+    history = [*USER, begun, {"role": "assistant", "content": rest["content"]}, *USER]
+    assert (await messages.post(gateway, messages=history, **fields)).headers[
+        "x-turngate-prefix"
+    ] == "restored"
+    assert len((await close(gateway, "r", model.generations))["samples"]) == 1
 
 
 async def test_sub_agents_and_branches(start):
@@ -296,6 +315,23 @@ async def test_when_memory_is_full(start):
     assert (await close(gateway, "r"))["reasons"] == ["memory_full"]
     await trainer(gateway, "DELETE", "/rollouts/r")
     assert (await Agent(gateway, "s").ask()).status == 200
+
+
+@pytest.mark.parametrize("limit", [10**6, 20_000])
+async def test_a_rollout_holds_no_more_than_it_counts(start, limit):
+    gateway, _ = await start(ANSWER, memory_bytes=limit)
+    agent = Agent(gateway, tools=None)
+    await agent.ask()
+    tracemalloc.start()
+    try:
+        for number in range(150):
+            await agent.ask(messages=[{"role": "user", "content": str(number)}])
+        gc.collect()
+        own = [tracemalloc.Filter(True, f"*/gateway/{name}/*") for name in ("rollouts", "memory")]
+        held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(own).traces)
+    finally:
+        tracemalloc.stop()
+    assert 0 < held <= await gateway.metric("memory_bytes") <= limit
 
 
 async def test_an_idle_rollout_is_freed_and_known_to_be_gone(start, monkeypatch):

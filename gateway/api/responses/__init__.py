@@ -1,4 +1,4 @@
-"""The Responses API, without state. A request becomes a chat request, and events become output items."""
+"""The Responses API. A request becomes a chat request, and events become output items."""
 
 import sys
 from typing import Any
