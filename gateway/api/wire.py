@@ -50,6 +50,10 @@ def bearer_key(headers: Mapping[str, str]) -> str:
     return key.strip() if scheme.lower() == "bearer" else ""
 
 
+def bearer_or_api_key(headers: Mapping[str, str]) -> str:
+    return bearer_key(headers) or headers.get("x-api-key", "").strip()
+
+
 @dataclass(frozen=True)
 class Counting:
     """A format's route that counts the tokens of a prompt, and generates nothing."""

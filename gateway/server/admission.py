@@ -1,9 +1,13 @@
 """The requests in flight: how many there may be, and how they end at shutdown."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from gateway.errors import ApiError
 from gateway.server.memory import CLAIM, MemoryBudget, MemoryClaim
+
+_PRIORITY_SLOTS = 64
 
 
 class Admission:
@@ -20,9 +24,20 @@ class Admission:
 
     def __enter__(self) -> None:
         """Give the current task a slot and a memory claim. The end of the drain is raised in it as a 503."""
+        self._enter(spare_slots=0)
+
+    @contextmanager
+    def with_priority(self) -> Iterator[None]:
+        """Do the same for a request that may free slots, and so must get one while all are taken."""
+        self._enter(_PRIORITY_SLOTS)
+        with ExitStack() as stack:
+            stack.push(self)
+            yield
+
+    def _enter(self, spare_slots: int) -> None:
         if self._expired:
             raise _shutting_down()
-        if len(self._tasks) >= self._limit:
+        if len(self._tasks) >= self._limit + spare_slots:
             message = f"turngate is serving {self._limit} requests already (--max-requests)."
             raise ApiError(503, message, code="too_many_requests", headers={"Retry-After": "1"})
         claim = MemoryClaim(self._memory)

@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from gateway.api.formats import WIRE_FORMATS
-from gateway.api.wire import bearer_key
+from gateway.api.wire import bearer_or_api_key
 from gateway.backends.http import Reply
 from gateway.errors import ApiError
 from gateway.server.bodies import error_response, json_response, read_body
@@ -133,7 +133,7 @@ class Routes:
         services, started, request_id = self._services, time.perf_counter(), headers["x-request-id"]
         error, status, details = None, 499, {}
         try:
-            services.access.check_key(bearer_key(request.headers))
+            services.access.check_key(bearer_or_api_key(request.headers))
             response = await self._pass_on(request, path, headers)
             status = response.status
         except asyncio.CancelledError as cause:

@@ -49,7 +49,7 @@ class TrainerRoutes:
     ) -> web.StreamResponse:
         try:
             self._access.check_key(bearer_key(request.headers))
-            with self._services.admission:
+            with self._services.admission.with_priority():
                 if (request.method, path) == ("POST", "/close"):
                     return await _close(self._recorder.get(rollout_id), request, headers)
                 answer = await self._answer(request, rollout_id, path)

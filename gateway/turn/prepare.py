@@ -172,7 +172,8 @@ def _amended(setup: TurnSetup, ask: Ask, *, backend_limits_thought: bool) -> Cha
     request = ask.amend(setup.request)
     if setup.rollout_id and not setup.profile.dialect.streams_ids:
         return request.model_copy(update={"stream": False})
-    if request.stream or backend_limits_thought or setup.thinking_budget is None or setup.returns_ids:
+    is_exact = setup.returns_ids and not setup.rollout_id  # some servers leave ids out of their streams
+    if request.stream or backend_limits_thought or setup.thinking_budget is None or is_exact:
         return request
     return request.model_copy(update={"stream": True})
 

@@ -160,7 +160,7 @@ def test_replay_types_arguments_and_skips_broken_calls_as_the_server_does(replay
     [
         ("", "log.json: holds no conversation"),
         (lines(MESSAGES) + "\n\n{oops", "log.json:3: not JSON"),
-        ('[\n{"role": "user"},\n]', "log.json:3: not JSON"),
+        ('[\n{"role": "user"},\noops]', "log.json:3: not JSON"),
         (lines(MESSAGES, {"prompt": "x"}), "log.json:2: expected a list of messages"),
         (
             lines({"id": "c7", "messages": [{"role": "user", "content": 1}]}),

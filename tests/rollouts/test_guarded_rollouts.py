@@ -227,3 +227,9 @@ async def test_closing_holds_one_sample_at_a_time(start):
         tracemalloc.stop()
     assert size > 8 * branches * length
     assert peak < size / 2
+
+
+async def test_a_budget_stops_a_whole_reply_before_an_answer_that_the_agent_would_not_see(start, backend):
+    gateway, _ = await start(f"{'to the bank ' * 9}</think>unseen", "the flight", thinking_budget=3)
+    assert (await Agent(gateway).step()).said.content == "the flight"
+    assert backend.requests[0]["stream"]

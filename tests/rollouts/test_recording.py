@@ -283,7 +283,7 @@ async def test_closing_ends_a_running_turn_and_failed_turns_are_counted(start, b
     async def fail(request, body):
         return web.Response(status=500)
 
-    gateway, model = await start(ANSWER)
+    gateway, model = await start(ANSWER, max_requests=1)
     backend.say(model, fail, generation := Generation())
     agent = Agent(gateway, stream=stream)
     await agent.step()

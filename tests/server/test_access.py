@@ -58,6 +58,12 @@ async def test_a_key_is_checked_before_the_body_is_read(serve):
     assert (await exchange(await serve(api_key="key"), start))[0] == 401
 
 
+async def test_an_anthropic_client_can_list_the_models(serve):
+    gateway = await serve(api_key="outer")
+    for key, status in (("outer", 200), ("wrong", 401)):
+        assert (await gateway.http.get("/v1/models", headers={"x-api-key": key})).status == status
+
+
 async def test_keys_from_mounted_files(serve, backend, tmp_path):
     (tmp_path / "keys").write_bytes(b"\xef\xbb\xbffirst\r\n\r\nsecond\r\n")
     (tmp_path / "backend").write_text("inner\n")

@@ -188,7 +188,7 @@ async def test_a_finished_request_is_freed_without_the_cycle_collector(serve, ba
         for entry in (CALL, *(entry for entry, _ in faults().values())):
             backend.say(entry)
             await gateway.chat(stream=stream, tools=TOOLS)
-            assert not alive(), entry
+            await eventually(lambda: not alive(), seconds=3)  # a worker thread lets go a moment later
         await gateway.chat(stream=stream, tool_choice="required")
         backend.say(generation := Generation("Wait."))
         async with wire(gateway, request_bytes(CHAT, chat_body(stream=stream))):

@@ -1,14 +1,13 @@
 """Anthropic's Messages API. A request becomes a chat request, and events become content blocks."""
 
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 from gateway.api.messages.errors import error_body
 from gateway.api.messages.request import translate
 from gateway.api.messages.stream import MessageStream
 from gateway.api.messages.whole import MessageWhole
-from gateway.api.wire import Counting, Encoder, WireFormat, bearer_key
+from gateway.api.wire import Counting, Encoder, WireFormat, bearer_or_api_key
 from gateway.errors import bad_request
 from gateway.request import ChatRequest
 
@@ -20,13 +19,11 @@ def decode(body: Any, max_held: int = sys.maxsize) -> tuple[ChatRequest, Encoder
     return request, (MessageStream if request.stream else MessageWhole)(form, max_held)
 
 
-def _key_of(headers: Mapping[str, str]) -> str:
-    return bearer_key(headers) or headers.get("x-api-key", "").strip()
-
-
 _COUNTING = Counting(
     paths=("/v1/messages/count_tokens", "/messages/count_tokens"),
     decode=lambda body: translate(body)[0],
     reply=lambda tokens: {"input_tokens": tokens},
 )
-FORMAT = WireFormat("messages", ("/v1/messages", "/messages"), decode, _key_of, error_body, _COUNTING)
+FORMAT = WireFormat(
+    "messages", ("/v1/messages", "/messages"), decode, bearer_or_api_key, error_body, _COUNTING
+)
