@@ -52,6 +52,7 @@ def test_no_call_is_delivered_and_the_model_is_asked_again(name, text):
         ("glm47", '<tool_call>brew{"tea":"Earl\\u0020Grey","cups":2}</tool_call>'),
         changed("mistral", "2}", "2}[/TOOL_CALLS]"),
         changed("granite", "}]", "}]]"),
+        changed("granite", "}]", ', "id": "a", "id": "b"}]'),
         changed("granite", "}]", "}]</tool_call>"),
         changed("deepseek_v32", "</｜DSML｜function_calls>", "</｜DSML｜tool_calls>"),
     ],

@@ -48,7 +48,7 @@ class JsonCalls:
         while after == ",":
             key = yield from _read_key(builder)
             name = self._owner(builder, members, key)
-            valid &= key not in members
+            valid &= key not in members or key == self.id_key  # a tag allows an id both first and last
             try:
                 if name and valid and not streamed and (yield from self._may_stream(builder, members)):
                     builder.start(name, self._id(members))

@@ -155,5 +155,5 @@ class GemmaArguments(_Literals):
         for character in reversed(middle):
             broken_off = f"([^{first}{character}] [^{first}]* | [{character}] {broken_off})?"
         delimiter = f'"{first}{"".join(middle)}{last}"'
-        return f"""key ::= [^:,{{}}\\[\\]<" \\n]+ | string
+        return f"""key ::= [^:,{{}}\\[\\]<"'`= \\n]+ | string
 string ::= {delimiter} [^{first}]* ([{first}] {broken_off})* {delimiter}"""

@@ -180,9 +180,10 @@ def test_reasoning_is_free_but_is_no_way_round_the_call(reasoner, opening, opene
 
 
 @pytest.mark.parametrize(("reasoner", "call_ends_it"), [("qwen3", True), ("deepseek_r1", False)])
-def test_the_closer_may_be_left_out_only_where_the_parser_does_without(reasoner, call_ends_it):
+def test_the_closer_may_be_left_out_only_by_models_that_do_without(reasoner, call_ends_it):
     setting = Setting(f"hermes+{reasoner}", tool_choice="required", opening="<think>")
-    assert accepts(setting, "Hm.\n" + CALL) == bool(setting.read("Hm.\n" + CALL).calls) == call_ends_it
+    assert accepts(setting, "Hm.\n" + CALL) == call_ends_it
+    assert setting.read("Hm.\n" + CALL).calls == [TIDE_CALL]
 
 
 def test_a_model_may_end_with_any_of_its_own_stop_tokens():
@@ -233,7 +234,7 @@ def test_the_well_formed_cases_are_accepted(level):
             if not accepts(setting, case["output"]):
                 refused.append(case["id"])
     assert refused == []
-    assert tried == TOOL_FORMATS.keys()
+    assert tried == {case["tool_parser"] for case in cases if case["tool_parser"]}
 
 
 @pytest.mark.skipif(not PUBLISHED, reason="needs ../shared")
