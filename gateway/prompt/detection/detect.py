@@ -146,7 +146,10 @@ class _ParserTrials:
             calls = self._read(found, awkward).calls if awkward else []
             right = sum(read.get(key) == value for read in calls for key, value in AWKWARD.items())
             has_companion = found.companion in (None, *self._reasoners[:1])
-            return right, *_exactness(found, call.text, two.text if two else ""), has_companion
+            # Stray closers are dropped, so a format also fits calls that end in another's closer.
+            knows_closer = self._read(found, call).closed
+            exactness = _exactness(found, call.text, two.text if two else "")
+            return right, knows_closer, *exactness, has_companion
 
         return max(names, key=merit)  # of equals, the first registered: the family's best-known name
 
@@ -188,6 +191,8 @@ def _exactness(tools: ToolFormat, one_call: str, two_calls: str) -> tuple[int, .
     body = tools.body
     if isinstance(body, JsonCalls):
         missing += body.as_array != bool(re.search(r"\[\s*\{", one_call))
+    if tools.or_json:  # JSON is only its second way to write a call
+        missing += bool(re.search(rf':\s*"{TOOL_NAME}"', one_call))
     if isinstance(body, Tags) and body.name:
         missing += not _occurs(
             [form.format(name=TOOL_NAME, number=WILDCARD) for form in body.name.forms], one_call

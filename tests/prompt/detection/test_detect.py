@@ -51,6 +51,7 @@ def names(found):
         ("hermes", HERMES, {}),
         ("longcat", HERMES.replace("tool_call>", "longcat_tool_call>"), {}),
         ("granite", JSON, {"around": ("<tool_call>[", "]"), "between": ", "}),
+        ("xlam", JSON, {"around": ("<tool_call>[", "]</tool_call>"), "between": ", "}),
         ("mistral", JSON, {"around": ("[TOOL_CALLS][", "]"), "between": ", "}),
         ("mistral", "[TOOL_CALLS]{{ name }}[ARGS]{{ arguments | tojson }}", {}),
         ("phi4_mini_json", JSON, {"around": ("functools[", "]"), "between": ", "}),
