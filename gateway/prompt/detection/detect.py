@@ -51,8 +51,9 @@ def detect(
     reasoners = _reasoning_parsers(sampler, source)
     trials = _ParserTrials(sampler, reasoners, end_of_turn)
     call = sampler.calls(PLAIN)
-    fitting = trials.fitting(call) if call else []
-    tool = trials.best(fitting, call) if call and fitting else None
+    readings = trials.fitting(call) if call else {}
+    tool = trials.best(readings, call) if call and readings else None
+    fitting = list(readings)
     if tool is None and _HARMONY_ANSWER in sampler.before_answer:
         tool = HARMONY_NAMES[0]
         fitting = [tool]
@@ -121,22 +122,24 @@ class _ParserTrials:
         self._reasoners = reasoners
         self._end_of_turn = end_of_turn
 
-    def fitting(self, call: PrintedTurn) -> list[str]:
-        """The parsers that return the call and leave no markup.
+    def fitting(self, call: PrintedTurn) -> dict[str, _Trial]:
+        """The parsers that return the call and leave no markup, each with what it read.
 
         What follows a closer may belong to the tool's result; then those that leave least of it fit.
         """
-        left_over = {}
+        readings = {}
         for name, found in TOOL_PARSERS.formats.items():
             if not (found.detected and _may_read(found, call.text)):
                 continue
             read = self._read(found, call)
             clean = read.before in self._sampler.before_answer and (read.closed or not read.after)
             if clean and read.calls == [PLAIN]:
-                left_over[name] = len(read.after)
-        return [name for name, length in left_over.items() if length == min(left_over.values())]
+                readings[name] = read
+        least_left = min((len(read.after) for read in readings.values()), default=0)
+        return {name: read for name, read in readings.items() if len(read.after) == least_left}
 
-    def best(self, names: list[str], call: PrintedTurn) -> str:
+    def best(self, readings: Mapping[str, _Trial], call: PrintedTurn) -> str:
+        names = list(readings)
         if len(names) == 1:
             return names[0]
         awkward, two = self._sampler.calls(AWKWARD), self._sampler.calls(PLAIN, PLAIN)
@@ -147,7 +150,7 @@ class _ParserTrials:
             right = sum(read.get(key) == value for read in calls for key, value in AWKWARD.items())
             has_companion = found.companion in (None, *self._reasoners[:1])
             # Stray closers are dropped, so a format also fits calls that end in another's closer.
-            knows_closer = self._read(found, call).closed
+            knows_closer = readings[name].closed
             exactness = _exactness(found, call.text, two.text if two else "")
             return right, knows_closer, *exactness, has_companion
 
