@@ -4,11 +4,17 @@ import codecs
 import re
 import secrets
 from collections.abc import Collection, Iterable
+from concurrent.futures import Executor
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from gateway.jsontext import well_formed
 
 _BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
+
+# The threads in which prompts are tokenized. Without them, the caller's thread does it.
+TOKENIZER_THREADS: ContextVar[Executor | None] = ContextVar("tokenizer_threads", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +133,9 @@ class TextTokenizer:
     def encode(self, texts: list[str], *, after_token: bool) -> list[list[int]]:
         lead = self._dummy if after_token else ""
         batch = [lead + well_formed(text) for text in texts]
-        encodings = self._inner.encode_batch_fast(batch, add_special_tokens=False)
+        tokenize = partial(self._inner.encode_batch_fast, batch, add_special_tokens=False)
+        threads = TOKENIZER_THREADS.get()
+        encodings = threads.submit(tokenize).result() if threads else tokenize()
         return [encoding.ids[1:] if after_token else encoding.ids for encoding in encodings]
 
 

@@ -3,6 +3,9 @@
 The cost of a template is not known in advance. So work starts in a pool (a lane) with a short deadline, and
 restarts in the next lane if it misses that. Few threads run at once, which also bounds the tokenizer's
 memory.
+
+Only the tokenizer, which runs without the GIL, has a low priority. If a thread with a low priority held the
+GIL on a busy machine, the event loop would wait until that thread got a core again.
 """
 
 import asyncio
@@ -17,6 +20,7 @@ from typing import Any, TypeVar
 
 from gateway.errors import bad_request
 from gateway.prompt.deadline import Deadline, DeadlinePassed
+from gateway.prompt.tokens.tokenizer import TOKENIZER_THREADS
 from gateway.server.limits.memory import CLAIM
 
 T = TypeVar("T")
@@ -30,8 +34,11 @@ _NICENESS = 10
 
 class ThreadPools:
     def __init__(self) -> None:
+        lane_threads = sum(threads for _, _, threads in _LANES)
+        self._tokenizing = ThreadPoolExecutor(lane_threads, initializer=_lower_priority)
+        start_lane = partial(TOKENIZER_THREADS.set, self._tokenizing)
         self._lanes = [
-            (seconds, clock, ThreadPoolExecutor(threads, initializer=_lower_priority))
+            (seconds, clock, ThreadPoolExecutor(threads, initializer=start_lane))
             for seconds, clock, threads in _LANES
         ]
         self._linear = ThreadPoolExecutor(1)
@@ -50,7 +57,7 @@ class ThreadPools:
                     return await asyncio.get_running_loop().run_in_executor(threads, deadline.run, work)
             finally:
                 deadline.end_now()
-        problem = f"The prompt took over {seconds:g} s to render and tokenize. Shorten the conversation."
+        problem = f"The prompt took over {seconds:g} s to render. Shorten the conversation."
         raise bad_request("messages", problem, "prompt_too_slow")
 
     async def run_if_large(self, work: Callable[..., T], *arguments: Any) -> T:
@@ -61,6 +68,7 @@ class ThreadPools:
 
     def close(self) -> None:
         self._linear.shutdown(wait=False)
+        self._tokenizing.shutdown(wait=False)
         for _, _, threads in self._lanes:
             threads.shutdown(wait=False)
 

@@ -1,10 +1,14 @@
 """A render that takes long is bounded, keeps nobody waiting, and ends with its request."""
 
 import asyncio
+import os
+import sys
+import threading
 import time
 
 import pytest
 
+from gateway.prompt.template import ChatTemplate
 from tests.support.faults import CHAT, chat_body, request_bytes, token_settings, until_at_rest, wire
 from tests.support.gateway import eventually, gateway_process
 from tests.support.prompts import user
@@ -64,3 +68,21 @@ async def test_a_render_does_not_outlive_the_drain(backend, settings, tmp_path):
         gateway.process.terminate()
         assert (await client.head())[0] == 503
         assert await asyncio.wait_for(gateway.process.wait(), 10) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
+async def test_only_the_tokenizer_has_a_low_priority(serve, tmp_path, monkeypatch):
+    """A render holds the GIL. With a low priority, it would keep the event loop waiting on a busy machine."""
+    gateway = await serve(**token_settings(tmp_path))
+    render, while_rendering = ChatTemplate.render, set()
+
+    def note_niceness(*arguments, **options):
+        while_rendering.add(os.nice(0))
+        return render(*arguments, **options)
+
+    monkeypatch.setattr(ChatTemplate, "render", note_niceness)
+    before = set(threading.enumerate())
+    assert (await gateway.chat()).said.content == "Hello."
+    assert while_rendering == {os.nice(0)}
+    started = set(threading.enumerate()) - before
+    assert max(os.getpriority(os.PRIO_PROCESS, thread.native_id) for thread in started) > os.nice(0)
