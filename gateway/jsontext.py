@@ -4,6 +4,7 @@ import gc
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -17,7 +18,8 @@ _ORJSON_INTEGER_LIMIT = 2.0**63
 _FLOAT = frozenset({float})
 _SHORT = 8192
 _SLICE_ITEMS = 512
-_SLICED_DEPTH = 6  # deep enough to reach the lists in a tool's schema
+_SLICE_CHARACTERS = 2**16
+_SLICED_DEPTH = 6  # deep enough to reach an image's data, and the lists in a tool's schema
 _SHAPES = bytes.maketrans(b"{123456789", b"[000000000")
 _LONG_NUMBER = b"0" * 19
 
@@ -111,18 +113,35 @@ def dumps(value: Any) -> bytes:
 
 def dumps_in_slices(value: Any) -> bytes:
     """Encode as `dumps` does, in many short steps, so that a worker thread releases the GIL often."""
-    return dumps(_with_long_lists_encoded(value, _SLICED_DEPTH))
+    pieces: list[bytes] = []
+    _write_in_slices(value, pieces.append, _SLICED_DEPTH)
+    return b"".join(pieces)
 
 
-def _with_long_lists_encoded(value: Any, depth: int) -> Any:
-    if isinstance(value, list) and len(value) > _SLICE_ITEMS:
-        slices = (value[start : start + _SLICE_ITEMS] for start in range(0, len(value), _SLICE_ITEMS))
-        return Encoded(b"[%s]" % b",".join([dumps(each)[1:-1] for each in slices]))
-    if depth and isinstance(value, list):
-        return [_with_long_lists_encoded(item, depth - 1) for item in value]
-    if depth and isinstance(value, dict):
-        return {key: _with_long_lists_encoded(item, depth - 1) for key, item in value.items()}
-    return value
+def _write_in_slices(value: Any, write: Callable[[bytes], object], depth: int) -> None:
+    if isinstance(value, str) and len(value) > _SLICE_CHARACTERS:
+        write(b'"')
+        for start in range(0, len(value), _SLICE_CHARACTERS):
+            write(dumps(value[start : start + _SLICE_CHARACTERS])[1:-1])
+        write(b'"')
+    elif isinstance(value, list) and len(value) > _SLICE_ITEMS:
+        for start in range(0, len(value), _SLICE_ITEMS):
+            write(b"," if start else b"[")
+            write(dumps(value[start : start + _SLICE_ITEMS])[1:-1])
+        write(b"]")
+    elif isinstance(value, list) and value and depth:
+        for index, item in enumerate(value):
+            write(b"," if index else b"[")
+            _write_in_slices(item, write, depth - 1)
+        write(b"]")
+    elif isinstance(value, dict) and value and depth:
+        for index, (key, item) in enumerate(value.items()):
+            write(b"," if index else b"{")
+            write(dumps({key: 0})[1:-2])  # the key and its colon
+            _write_in_slices(item, write, depth - 1)
+        write(b"}")
+    else:
+        write(dumps([value])[1:-1])  # a copy, since orjson's own result takes at least 4 KB
 
 
 def dumps_arguments(value: Any) -> str:

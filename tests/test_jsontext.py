@@ -35,3 +35,9 @@ def test_numbers_are_finite(text):
 def test_slices_add_up_to_the_same_text(item, length):
     value = {"messages": [{"ids": [item] * length}], "numbers": [item] * length, "other": item}
     assert jsontext.dumps_in_slices(value) == jsontext.dumps(value)
+
+
+@pytest.mark.parametrize("unit", ["a", 'é🌊"\\\n', "x\ud800"])
+def test_a_long_string_in_slices_is_the_same_text(unit):
+    value = {"messages": [{"content": [{"image_url": {"url": unit * 70_000}}, {}]}], '"\ud800': [[], ""]}
+    assert jsontext.dumps_in_slices(value) == jsontext.dumps(value)

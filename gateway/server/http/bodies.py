@@ -20,7 +20,7 @@ from gateway.server.http.stream import SmallReply, open_response
 from gateway.server.limits.costs import PER_REQUEST, json_cost
 from gateway.server.limits.large_json import MalformedJsonError, loads_in_slices
 from gateway.server.limits.memory import CLAIM
-from gateway.server.limits.pacing import LARGE_BYTES, slices_of
+from gateway.server.limits.pacing import LARGE_BYTES, Pacer, slices_of
 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _FITS_SOCKET_BUFFER = 2**15
@@ -122,6 +122,7 @@ async def _read_rest(request: web.BaseRequest, start: bytes, settings: Settings,
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     pieces = [start]
     size = len(start)
+    pacer = Pacer()
     async with asyncio.timeout(settings.client_timeout):
         while size <= limit:
             # Reserve only now, so that a small body never waits and headers alone hold no memory.
@@ -129,11 +130,17 @@ async def _read_rest(request: web.BaseRequest, start: bytes, settings: Settings,
                 await CLAIM.get().reserve_body_memory(max_size)
             piece = await request.content.readany()
             if not piece:
-                return b"".join(pieces)
+                break
             receiver(piece)
             pieces.append(piece)
             size += len(piece)
-    raise _too_large(limit)
+            if size > LARGE_BYTES:
+                await pacer.pause_if_due()
+    if size > limit:
+        raise _too_large(limit)
+    if size > LARGE_BYTES:
+        return await asyncio.to_thread(b"".join, pieces)  # a long join releases the GIL
+    return b"".join(pieces)
 
 
 async def _decompress(body: bytes, encoding: str, limit: int) -> bytes:

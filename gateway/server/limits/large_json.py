@@ -1,7 +1,8 @@
 """Decodes a large JSON body in slices, so that the event loop is not blocked. The result is the same.
 
 A regular expression finds how many whole members of a list or object fit in a slice, and the usual decoder
-parses those. A member that is larger than a slice is decoded recursively in the same way.
+parses those. A member that is larger than a slice is decoded recursively in the same way, and a long
+string in parts.
 """
 
 import json
@@ -26,6 +27,9 @@ def _members_pattern() -> re.Pattern[bytes]:
 
 _MEMBERS = _members_pattern()
 _STRING_PART = re.compile(_STRING_CONTENT, re.DOTALL)
+# Where a string may be cut: not inside an escape, a pair of escaped surrogates, or a UTF-8 sequence.
+_BETWEEN_CHARACTERS = re.compile(rb"(?<=[^\\]{6})[^\x80-\xbf]|(?<!\\)\\(?:[^u]|u[^dD]|u[dD][0-9abAB])")
+_CUT_REACH = 32  # bytes that are searched for such a place
 _WORD = re.compile(rb"[\w.+-]*")
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _CLOSERS = {b"[": b"]", b"{": b"}"}
@@ -59,12 +63,31 @@ class _SlicedDecoder:
         first = await self._peek()
         if first in _CLOSERS:
             return await self._container(first, depth_left)
-        start = self._position
         if first == b'"':
-            await self._skip_string()
-        else:
-            await self._skip(_WORD)
+            return await self._string()
+        start = self._position
+        await self._skip(_WORD)
         return self._decode(self._data[start : self._position], start, depth_left)
+
+    async def _string(self) -> str:
+        start = self._position + 1  # of the part that is still to decode
+        await self._skip_string()
+        end = self._position
+        if self._data[end - 1 : end] != b'"':
+            self._position = start - 1
+            raise self._malformed("Unterminated string")
+        parts = []
+        for near in range(start + SLICE_BYTES, end - _CUT_REACH, SLICE_BYTES):
+            if cut := _BETWEEN_CHARACTERS.search(self._data, near, near + _CUT_REACH):
+                parts.append(self._decode_part(start, cut.start()))
+                start = cut.start()
+            await self._pacer.pause_if_due()
+        parts.append(self._decode_part(start, end - 1))
+        return "".join(parts)
+
+    def _decode_part(self, start: int, end: int) -> Any:
+        """Decode a part of a string's content."""
+        return self._decode(b'"%s"' % self._data[start:end], start - 1, 1)
 
     async def _container(self, opener: bytes, depth_left: int) -> Any:
         if not depth_left:

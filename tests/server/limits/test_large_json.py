@@ -52,6 +52,26 @@ async def test_the_same_value_or_the_same_refusal(monkeypatch, size):
     assert 100 < refused < 500
 
 
+@pytest.mark.parametrize("size", [2, 7, 50])
+async def test_a_long_string_is_never_cut_inside_a_character(monkeypatch, size):
+    monkeypatch.setattr("gateway.server.limits.large_json.SLICE_BYTES", size)
+    units = ["a", "plain text", "é", "語", "🌊", "\ud83c", "\\", "\\ud83c", '"', "\n", "u", "\0"]
+    for seed in range(300):
+        dice = random.Random(seed)
+        text = "".join(dice.choices(dice.sample(units, dice.randint(1, 4)), k=60))
+        data = json.dumps(text, ensure_ascii="\ud83c" in text or dice.random() < 0.5).encode()
+        assert await loads_in_slices(data, 1) == text, seed
+
+
+@pytest.mark.parametrize(
+    ("end", "message"),
+    [(b'\\q"]', r"Invalid \\escape at byte 200002"), (b"\\", "Unterminated string at byte 1")],
+)
+async def test_a_mistake_in_a_long_string_has_its_place(end, message):
+    with pytest.raises(ValueError, match=f"^{message}$"):
+        await loads_in_slices(b'["' + b"x" * 200_000 + end, 2)
+
+
 async def test_a_large_request_arrives_whole_or_is_told_its_mistake(serve, backend):
     gateway, numbers = await serve(), list(range(300_000))
     assert (await gateway.chat(x=numbers)).said.content == "Hello."
