@@ -37,7 +37,7 @@ LOAD_OF["spelling_filter"] = "agent"
 LOAD_OF |= dict.fromkeys(("joined_values", "flawless_calls", "shared_validators"), "small")
 ARMED = (
     "mask_sieve",
-    "remembered_pieces",
+    "sieve_automaton",
     "joined_values",
     "flawless_calls",
     "shared_validators",

@@ -15,7 +15,7 @@ class FastPaths:
     plain_text: bool = True  # parsing/engine.py: text in which no marker can begin skips the grammar
     usual_outputs: bool = True  # parsing/usual.py: a whole output of the usual shape skips the grammars
     mask_sieve: bool = True  # policy/masks/mask.py: one search for all masks clears text with no match near
-    remembered_pieces: bool = True  # policy/masks/pattern.py: that search is made once for a recurring token
+    sieve_automaton: bool = True  # policy/masks/sieve.py: for short text, a table stands in for that search
     joined_values: bool = True  # policy/masks/values.py: a call's values are first searched as one text
     flawless_calls: bool = True  # policy/matching.py: `!valid` and the like skip CEL for a good call
     shared_validators: bool = True  # policy/cel/validity.py: requests share the validators of short schemas

@@ -12,7 +12,8 @@ from gateway.fastpaths import FAST
 from gateway.policy.policy import Decision, Policy
 
 if TYPE_CHECKING:  # this loads RE2
-    from gateway.policy.masks.pattern import Pattern, Sieve
+    from gateway.policy.masks.pattern import Pattern
+    from gateway.policy.masks.sieve import Sieve
 
 _SEARCH_BLOCK = 1024  # characters; keeps the cost of one search apart from the length of the text
 
@@ -136,7 +137,8 @@ class Masker:
         scan = self._scan or _Scan(self._policies, self._context, self._matched)
         unread = self._waiting + text
         released = scan.advance(unread, ended)
-        self._context = unread[-1:] or self._context
+        if self._sieve and unread:
+            self._context = self._sieve.context_after(unread)
         self._waiting = ""
         self.held = scan.held
         self._scan = None if self._sieve and not self.held else scan
@@ -151,7 +153,7 @@ def masked(policies: Sequence[Policy], text: str) -> str:
 
 @lru_cache(maxsize=64)
 def sieve_of(patterns: "tuple[Pattern, ...]") -> "Sieve | None":
-    from gateway.policy.masks.pattern import Sieve
+    from gateway.policy.masks.sieve import Sieve
 
     try:
         return Sieve(patterns)

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache, partial
-from itertools import compress, count
+from functools import cached_property, partial
 from typing import Any
 
 import re2
 
-from gateway.fastpaths import FAST
 from gateway.jsontext import well_formed
 from gateway.policy.masks.match_length import measure, window_for
 from gateway.policy.masks.unless import Unless
@@ -17,11 +15,6 @@ _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
 _OPTIONS.never_capture = True  # but for named groups
 
-_MAX_UNDECIDED = 256  # characters; a sieve reads them again with every piece
-
-_REMEMBERED_PIECES = 4096
-_MAX_REMEMBERED = 24  # characters
-_MAX_TRIED_STARTS = 2  # in one piece; with more, as in a long number, one search is quicker
 _LINE_START = {"^": "(?m:^)", r"\A": "(?m:^)"}
 _AT_LINES = _LINE_START | {"$": "(?m:$)", r"\z": "(?m:$)"}
 _ANY_END = _LINE_START | dict.fromkeys(["$", r"\z", r"\b", r"\B"], "(?:)")
@@ -39,9 +32,6 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-
-
-Split = tuple[str, str, str]  # the text that is clear, the context of the rest, and the rest
 
 
 def compile_re2(source: str) -> Any:
@@ -132,84 +122,6 @@ class Pattern:
         """Return the same as `match` for a text that goes on; `end` itself if more text is needed."""
         span = _find(self._twin.match, text, start, end)
         return span and span[1]
-
-
-class Sieve:
-    """Several patterns in one, so that one search clears a text for all of them."""
-
-    def __init__(self, patterns: Sequence[Pattern]) -> None:
-        self._twins = compile_re2("|".join(f"(?:{pattern.twin_source})" for pattern in patterns))
-        self._loose = compile_re2("|".join(f"(?:{pattern.loose_source})" for pattern in patterns))
-        self._reach = min(_MAX_UNDECIDED, *(pattern.max_length for pattern in patterns))
-        self._remembered = lru_cache(_REMEMBERED_PIECES)(self._split)  # a model's tokens recur
-        self._may_begin = lru_cache(_REMEMBERED_PIECES)(self._could_begin_match)
-
-    def is_clear(self, text: str) -> bool:
-        """Return whether no match can lie in this text, wherever it was cut out."""
-        return not self._loose.search(well_formed(text).encode())
-
-    def split(self, context: str, text: str) -> Split | None:
-        """Split a text where a match could begin that it is too early to judge. None if it needs a scanner.
-
-        `context` is the character before it.
-        """
-        if not FAST.remembered_pieces:
-            return self._split(context, text)
-        if len(text) <= _MAX_REMEMBERED:
-            return self._remembered(context, text)
-        return self._split_last_word_apart(context, text)
-
-    def _split_last_word_apart(self, context: str, text: str) -> Split | None:
-        """Split a long text in two steps, because a search is slow only where the text ends inside a word."""
-        last_word = text.rfind(" ", -_MAX_REMEMBERED) + 1
-        first_step = self._split(context, text[:last_word]) if last_word else None
-        if first_step is None or first_step[2]:
-            return self._split(context, text)
-        second_step = self._remembered(" ", text[last_word:])
-        return second_step and (first_step[0] + second_step[0], *second_step[1:])
-
-    def _split(self, context: str, text: str) -> Split | None:
-        seen = context + text
-        if not seen.isascii():
-            first, last = self._twins.search(well_formed(seen), len(context)).span()
-        elif len(text) <= _MAX_REMEMBERED and FAST.remembered_pieces:
-            first, last = self._try_each_start(context, text)
-        else:
-            first, last = self._twins.search(seen.encode(), len(context)).span()
-        if last < len(seen) or last - first > self._reach:
-            return None
-        return seen[len(context) : first], _like(seen[first - 1 : first]), seen[first:]
-
-    def _try_each_start(self, context: str, text: str) -> tuple[int, int]:
-        """Return the same span as a search of the twins in the context and the text, both ASCII.
-
-        A search also runs them backwards, where any atom can be the last. With many patterns RE2 then
-        builds a large new state for most words.
-        """
-        seen = context + text
-        before = [context.translate(_LIKE), *text.translate(_LIKE)]
-        after = [*text[1:], ""]
-        starts = list(compress(count(len(context)), map(self._may_begin, before, text, after)))
-        if len(starts) > _MAX_TRIED_STARTS:
-            first, last = self._twins.search(seen.encode(), starts[0]).span()
-            return first, last
-        for at in starts:
-            if found := self._twins.match(seen.encode(), at):
-                return at, found.end()
-        return len(seen), len(seen)
-
-    def _could_begin_match(self, context: str, first: str, second: str) -> bool:
-        return bool(self._twins.match((context + first + second).encode(), len(context)))
-
-
-def _like(character: str) -> str:
-    """Return one character for all those that look the same to `\\b` and `^`."""
-    if character in ("", "\n"):
-        return character
-    return "a" if character.isascii() and (character.isalnum() or character == "_") else " "
-
-
-_LIKE = {code: _like(chr(code)) for code in range(128)}
 
 
 def _find(method: Any, text: str, start: int, end: int) -> tuple[int, int] | None:

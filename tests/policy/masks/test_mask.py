@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from gateway.fastpaths import FAST
 from gateway.policy.loading.files import load_policy
-from gateway.policy.masks.pattern import Pattern, Sieve
+from gateway.policy.masks.pattern import Pattern
+from gateway.policy.masks.sieve import Sieve
 from tests.support.policy import judge_of, policy_of
 
 CARD = r"\b\d{16}\b"
@@ -233,11 +234,14 @@ def test_a_bad_pattern_in_a_list_is_a_mistake(keys):
 @given(
     st.lists(any_patterns, min_size=1, max_size=3),
     st.sampled_from(["", "a", " ", "\n"]),
-    st.text("ab1 \n", max_size=8),
+    st.lists(st.text("ab1 \né\ud800", max_size=8), min_size=1, max_size=4),
+    st.sampled_from([3, 8192]),
 )
-def test_trying_each_start_of_a_short_piece_equals_a_search(sources, context, text):
+def test_the_sieves_automaton_equals_a_search(sources, context, pieces, room):
     sieve = Sieve([Pattern(source, None) for source in sources])
-    quick = sieve.split(context, text)
+    texts = [*pieces, *pieces, *("-" * 130 + piece for piece in pieces)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FAST, "remembered_pieces", False)
-        assert quick == sieve.split(context, text)
+        patch.setattr("gateway.policy.masks.sieve._MAX_TRANSITIONS", room)
+        quick = [sieve.split(context, text) for text in texts]
+        patch.setattr(FAST, "sieve_automaton", False)
+        assert quick == [sieve.split(context, text) for text in texts]
