@@ -64,7 +64,10 @@ def turn_seconds(load, policies):
             request, encoder = chat.decode(decoded)
             turn = Turn(plan_turn(TurnSetup(request, profile, loaded)), encoder)
             exchange = turn.exchange(turn.prepare(turn.next_job(), BackendHints()))
-            _, error = feed_exchange(exchange, reads) if request.stream else exchange.end(whole.encode())
+            if request.stream:
+                _, error = feed_exchange(exchange, reads)
+            else:
+                error = exchange.end(whole.encode()).error
             assert error is None
             turn.close(turn.result())
         return time.process_time() - began

@@ -5,43 +5,38 @@ The guard turns that into one `Call`. Under `--stream-arguments` it forwards the
 instead, and such a call ends at the next `CallStart` or at the `Finish`.
 """
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from gateway.jsontext import Json
 
 
-@dataclass(slots=True)
-class Reasoning:
+class Reasoning(Struct):
     text: str
 
 
-@dataclass(slots=True)
-class Content:
+class Content(Struct):
     text: str
 
 
-@dataclass(slots=True)
-class CallStart:
+class CallStart(Struct):
     name: str
     id: str | None = None
 
 
-@dataclass(slots=True)
-class CallArguments:
+class CallArguments(Struct):
     """A fragment of the arguments' JSON text."""
 
     text: str
 
 
-@dataclass(slots=True)
-class CallEnd:
+class CallEnd(Struct):
     arguments: Json
     extra: Json = field(default_factory=dict)  # a backend's own fields on the call
 
 
-@dataclass(slots=True)
-class CallBroken:
+class CallBroken(Struct):
     """A call that cannot be delivered, with or without a `CallStart` before it."""
 
     name: str | None
@@ -54,8 +49,7 @@ class CallBroken:
     escaped_text: str = ""  # `text` before the escapes of special tokens were removed, for a second try
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """A complete call that policy has allowed."""
 
     id: str
@@ -69,8 +63,7 @@ class Call:
         return {"id": self.id, "type": "function", "function": function, **self.extra}
 
 
-@dataclass(slots=True)
-class Extra:
+class Extra(Struct):
     """Fields of a chat reply besides its text and calls: token ids, log-probs and unknown fields."""
 
     level: Literal["reply", "choice", "message"]
@@ -99,8 +92,7 @@ def _merge(earlier: Json, fields: Json) -> None:
             earlier[key] = value
 
 
-@dataclass(slots=True)
-class Change:
+class Change(Struct):
     """One thing that policy did to a choice."""
 
     rule: str
@@ -108,16 +100,14 @@ class Change:
     tool: str | None
 
 
-@dataclass(slots=True)
-class Rescue:
+class Rescue(Struct):
     """One recovery from a model's mistake, such as a mended call, a retry or a stopped loop."""
 
     kind: str
     tool: str | None = None
 
 
-@dataclass(slots=True)
-class Finish:
+class Finish(Struct):
     reason: str
     changes: list[Change] = field(default_factory=list)
     rescues: list[Rescue] = field(default_factory=list)

@@ -1,6 +1,6 @@
 """The token counts of a reply."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gateway.jsontext import Json
 
@@ -14,8 +14,7 @@ _KINDS = (
 )
 
 
-@dataclass(slots=True)
-class Usage:
+class Usage(Struct):
     """A backend's `usage` object, which chat clients get with all its fields. Invalid counts read as 0."""
 
     reported: Json

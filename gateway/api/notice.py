@@ -1,7 +1,8 @@
 """The `turngate` field, which tells a client what was changed in its reply."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+
+from msgspec import structs
 
 from gateway.events import Finish
 from gateway.jsontext import Json
@@ -17,12 +18,12 @@ def notice(finishes: Mapping[int, Finish], usage: Usage | None = None, *, number
     for index, finish in finishes.items():
         place = {"choice": index}
         for change in finish.changes:
-            decision = asdict(change)
+            decision = structs.asdict(change)
             if numbered:
                 decision |= place
             fields.setdefault("decisions", []).append(decision)
         for rescue in finish.rescues:
-            fields.setdefault("rescues", []).append(asdict(rescue) | place)
+            fields.setdefault("rescues", []).append(structs.asdict(rescue) | place)
     if usage and usage.spent:
         fields["usage"] = usage.spent
     return {"turngate": fields} if fields else {}

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from gateway import jsontext
 from gateway.errors import ApiError
 from gateway.events import Released
@@ -15,8 +17,7 @@ END_OF_STREAM = b"data: [DONE]\n\n"
 KEEPALIVE_COMMENT = b": keep-alive\n\n"
 
 
-@dataclass(slots=True)
-class ReplyHead:
+class ReplyHead(Struct):
     """What is known of a reply before its first event."""
 
     id: str

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
+from msgspec import structs
+
 from gateway.errors import SetupError
 from gateway.events import Content, Released
 from gateway.jsontext import Json
@@ -200,15 +202,14 @@ class Parser:
 
     def _reasoning_output(self, request: Request) -> Output:
         request = read_request(request, self.tools)
-        expected = replace(self._expectation(request), tools=Toolset(), keeps_markup=True)
+        expected = structs.replace(self._expectation(request), tools=Toolset(), keeps_markup=True)
         self._latest = Output(self._syntax, expected, request)
         return self._latest
 
     def _call_output(self, request: Request) -> Output:
         request = read_request(request, self.tools)
-        return Output(
-            self._choose_syntax(None), replace(self._expectation(request), reasoning_off=True), request
-        )
+        expected = structs.replace(self._expectation(request), reasoning_off=True)
+        return Output(self._choose_syntax(None), expected, request)
 
 
 def _read_whole(reply: Output, text: str) -> ParsedMessage:

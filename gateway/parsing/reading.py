@@ -1,8 +1,9 @@
 """The state of one output while it is parsed: what is expected of it, and the events so far."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from gateway.events import Content, Parsed, Reasoning
 from gateway.jsontext import Json
@@ -16,8 +17,7 @@ Options = Mapping[str, Any]  # a request's template options
 TextKind = type[Reasoning] | type[Content]
 
 
-@dataclass(slots=True)
-class Expectation:
+class Expectation(Struct):
     """What the request and its prompt say about the output."""
 
     tools: Toolset = field(default_factory=Toolset)  # empty when no call is wanted

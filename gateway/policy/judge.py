@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
+
+from msgspec import Struct, field
 
 from gateway.jsontext import Json
 from gateway.policy.authorship import written_by_agent
@@ -25,8 +27,7 @@ NEEDS_APPROVAL = "The call needs the user's approval."
 MAY_INSIST = "If the user wants exactly this, repeat the call, and they will be asked."
 
 
-@dataclass(slots=True)
-class Verdict:
+class Verdict(Struct):
     """What becomes of a reply. If `failure`, `retry` or `asked` is set, no call passes."""
 
     delivered: list[int]  # indexes into the proposed calls

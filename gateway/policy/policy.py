@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from gateway.jsontext import Json
 from gateway.policy.globs import Globs
@@ -199,7 +201,7 @@ class Policy:
         return tuple(rule for rule in self.rules if rule.covers(tool, offered=offered))
 
 
-class JudgedRequest(NamedTuple):
+class JudgedRequest(Struct, frozen=True):
     """All that rules can know of a request."""
 
     policies: Sequence[Policy]
@@ -210,8 +212,7 @@ class JudgedRequest(NamedTuple):
     model_names: ModelNames | None
 
 
-@dataclass(slots=True)
-class Proposed:
+class Proposed(Struct):
     """A call that the model has written, and that policy has yet to judge."""
 
     name: str

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.backends.faults import backend_fault
 from gateway.backends.replies.envelope import Envelope
@@ -30,22 +31,21 @@ from gateway.usage import Usage
 _MAX_ABORTS = 100  # how often the backend may abort one attempt, which is then resumed
 
 
-class Ended(NamedTuple):
+class Ended(Struct, frozen=True):
     """The backend's reply is over, or the rest of it is not wanted."""
 
     data: bytes  # for the client, also before an error
     error: ApiError | None = None
 
 
-class _PendingFinish(NamedTuple):
+class _PendingFinish(Struct, frozen=True):
     """A finish reason that waits for the end of the reply, with the fields that came beside it."""
 
     reason: str
     extras: list[Extra]
 
 
-@dataclass(slots=True)
-class _TokenPath:
+class _TokenPath(Struct):
     """The fast path for a read that is one more token of the same choice, as nearly all reads are."""
 
     envelope: Envelope
@@ -257,7 +257,9 @@ class Exchange:
             self._queue_other_choices()
         if len(self._pending) < len(self._running):
             raise backend_fault("ended its reply without a finish reason", "backend_broke_off")
-        for position, (reason, extras) in self._pending.items():
+        for position, pending in self._pending.items():
+            reason = pending.reason
+            extras = pending.extras
             attempt = self._running[position]
             if reason in NORMAL_ENDS and attempt.has_backend_calls and self._reached_limit(position):
                 reason = "length"

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from gateway.generation import Generation
 from gateway.jsontext import Json
@@ -73,7 +75,7 @@ class Job:
         return "rescue" if self.retry.mistake else "retry"
 
 
-class BackendHints(NamedTuple):
+class BackendHints(Struct, frozen=True):
     """What turngate has learned about the backend from earlier traffic and probes, for one job."""
 
     opening: str | None = None  # the start of the model's turn, as the backend's prompt ends in it

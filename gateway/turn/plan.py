@@ -6,7 +6,8 @@ makes a new plan with `Adjustments`.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct, structs
 
 from gateway.backends.models import Profile
 from gateway.backends.models.profile import TokenMode
@@ -28,7 +29,7 @@ from gateway.turn.request.thinking import can_end_thought, thinking_budget
 from gateway.turn.setup import TurnSetup
 
 
-class Adjustments(NamedTuple):
+class Adjustments(Struct, frozen=True):
     """What a turn has learned from the backend about its own request."""
 
     special_tokens: frozenset[str] = frozenset()  # those that occur in the request's text
@@ -38,7 +39,7 @@ class Adjustments(NamedTuple):
     context_length: int | None = None  # the limit that the backend's overflow error gave
 
 
-class TurnPlan(NamedTuple):
+class TurnPlan(Struct, frozen=True):
     setup: TurnSetup
     adjustments: Adjustments
     request: ChatRequest  # the client's, less an output limit that does not fit
@@ -124,11 +125,12 @@ def with_escapes(plan: TurnPlan, special_tokens: frozenset[str]) -> TurnPlan:
     conversation = escape_request(plan.conversation, plan.setup, escapes)
     if not escapes.count:
         return plan
-    return plan._replace(
-        adjustments=plan.adjustments._replace(special_tokens=special_tokens),
+    return structs.replace(
+        plan,
+        adjustments=structs.replace(plan.adjustments, special_tokens=special_tokens),
         conversation=conversation,
         streams_arguments=False,  # escapes are removed from a complete call
-        reply=plan.reply._replace(escapes=escapes),
+        reply=structs.replace(plan.reply, escapes=escapes),
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct, structs
 
 from gateway.api.wire import ReplyHead
 from gateway.events import Released, Rescue
@@ -13,7 +14,7 @@ from gateway.turn.reply.observer import AttemptResult
 from gateway.usage import Usage
 
 
-class PromptNotes(NamedTuple):
+class PromptNotes(Struct, frozen=True):
     """What was done to make the backend's request."""
 
     repairs: Counter[str]
@@ -21,7 +22,7 @@ class PromptNotes(NamedTuple):
     prefix: str | None = None  # in token mode, what became of echoed ids
 
 
-class ExchangeResult(NamedTuple):
+class ExchangeResult(Struct, frozen=True):
     """One request that the backend answered."""
 
     usage: Usage | None
@@ -36,12 +37,12 @@ class ExchangeResult(NamedTuple):
     lacks_prompt_count: bool = False  # the stream was left before the backend had counted the prompt
 
 
-class ChoiceResult(NamedTuple):
+class ChoiceResult(Struct, frozen=True):
     attempts: Sequence[AttemptResult]
     delivered: Sequence[Released]  # only if the setup keeps messages
 
 
-class TurnResult(NamedTuple):
+class TurnResult(Struct, frozen=True):
     request: ChatRequest
     prompt: PromptNotes
     exchanges: Sequence[ExchangeResult]
@@ -77,7 +78,8 @@ class TurnResult(NamedTuple):
                     if call.outcome:
                         outcomes[call.outcome] = outcomes.get(call.outcome, 0) + 1
         if request.forces_call and not (outcomes.keys() - {"unwanted"}) and _stopped(choices):
-            prompt = prompt._replace(constraint="unenforced")  # the backend was to force a call, and has not
+            # The backend was to force a call, and has not.
+            prompt = structs.replace(prompt, constraint="unenforced")
         tokens = usage.by_kind() if usage else {}
         first = None
         for exchange in exchanges:

@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.backends.models import Profile
 from gateway.policy.policy import Policy
@@ -11,7 +11,7 @@ from gateway.prompt.tokens.echo import Echo
 from gateway.request import ChatRequest
 
 
-class SessionState(NamedTuple):
+class SessionState(Struct, frozen=True):
     """What the server has stored about a request's conversation, under `--remember` or `--record`."""
 
     reasoning: Mapping[int, str]  # what the client has dropped, by the position of its message
@@ -21,8 +21,7 @@ class SessionState(NamedTuple):
     grammar: bool = True  # strict tools are enforced while sampling
 
 
-@dataclass(frozen=True, slots=True)
-class TurnSetup:
+class TurnSetup(Struct, frozen=True):
     request: ChatRequest
     profile: Profile
     policies: Sequence[Policy] = ()

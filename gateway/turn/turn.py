@@ -9,6 +9,8 @@ last_bytes = turn.close(turn.result())
 
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from gateway.api.wire import Encoder
 from gateway.backends.faults import without_quotes
 from gateway.errors import ApiError
@@ -108,7 +110,7 @@ class Turn:
         plan = self.plan
         notes = self._prompt_notes or PromptNotes(plan.conversation.repairs)
         if self._json_checks and any(check.saw_prose for check in self._json_checks):
-            notes = notes._replace(constraint="unenforced")
+            notes = structs.replace(notes, constraint="unenforced")
         head = self._writer.head
         return TurnResult.of(
             plan.request, notes, self._exchanges, head, choices, self._usage(), plan.mask_decisions

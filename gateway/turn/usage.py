@@ -1,7 +1,8 @@
 """Adds up the usage of a turn's backend requests."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+
+from msgspec import structs
 
 from gateway.turn.result import ExchangeResult
 from gateway.usage import Usage
@@ -26,7 +27,7 @@ def total_usage(exchanges: Sequence[ExchangeResult], estimate_prompt: Callable[[
             part += Usage.of(_uncounted_prompt(part, exchanges) or estimate_prompt(), 0)
         usage = usage + part if usage else part
     if usage and retry_prompts:
-        return replace(usage, spent=sum(retry_prompts, usage).reported)
+        return structs.replace(usage, spent=sum(retry_prompts, usage).reported)
     return usage
 
 

@@ -1,6 +1,6 @@
 """The older `functions` and `function_call` fields. They become tools, so that the guard sees them."""
 
-from dataclasses import replace
+from msgspec import structs
 
 from gateway.api.wire import Encoder
 from gateway.errors import bad_request
@@ -53,5 +53,5 @@ def _as_legacy(event: Released) -> Released:
         case CallArguments():
             return Extra("message", {"function_call": {"arguments": event.text}})
         case Finish(reason="tool_calls"):
-            return replace(event, reason="function_call")
+            return structs.replace(event, reason="function_call")
     return event

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
+from msgspec import Struct
 
 from gateway import jsontext
 from gateway.backends.faults import backend_fault, reported_error
@@ -31,8 +31,7 @@ _SAMPLED_FIELDS = frozenset(
 )
 
 
-@dataclass(slots=True)
-class Piece:
+class Piece(Struct):
     """What one event, or a whole reply, holds for one choice."""
 
     index: int

@@ -1,7 +1,8 @@
 """Turns markup that the parser rejected into repaired calls, or into the reason for a retry."""
 
 import re
-from dataclasses import replace
+
+from msgspec import structs
 
 from gateway.events import CallBroken, Content, Parsed
 from gateway.parsing.channels import Channels
@@ -55,7 +56,7 @@ def mend_markup(
     fitted = []
     for call in calls:
         if not (broken and call.kinds):
-            call = call._replace(kinds=(kind, *call.kinds))
+            call = structs.replace(call, kinds=(kind, *call.kinds))
         fitted.append(fit_call(call, tools, tool_format))
     return fitted, prose
 
@@ -68,7 +69,7 @@ def describe_unmendable(
     written = (broken.name, *_WRITTEN_NAME.findall(markup[:_HEAD_LENGTH])[:2])
     name = next(filter(None, (offered_name(name, tools) for name in written)), broken.name)
     begun = _is_clearly_begun(markup, prose, tool_format, is_named=name in tools)
-    unmended = replace(broken, name=name, text=markup, problem=problem, begun=begun)
+    unmended = structs.replace(broken, name=name, text=markup, problem=problem, begun=begun)
     return [unmended, Content(prose)] if prose else [unmended]
 
 

@@ -1,8 +1,9 @@
 """Passes over all the buffered events of a reply, before and after its calls are mended."""
 
 import re
-from dataclasses import replace
 from itertools import groupby
+
+from msgspec import structs
 
 from gateway.events import CallBroken, CallEnd, CallStart, Content, Parsed
 from gateway.parsing.format import ToolFormat
@@ -31,7 +32,7 @@ def with_markup_joined(events: list[Parsed], tool_format: ToolFormat | None) -> 
         if isinstance(event, CallBroken):
             is_open = tool_format is not None and _lacks_closer(event.text, tool_format)
     return [
-        replace(event, text=event.text + "".join(more)) if isinstance(event, CallBroken) else event
+        structs.replace(event, text=event.text + "".join(more)) if isinstance(event, CallBroken) else event
         for event, more in groups
     ]
 

@@ -4,7 +4,7 @@ Mending waits for the end, because no call is mended in output that the length l
 has its loops of equal calls collapsed, since the limit is what usually ends a loop.
 """
 
-from dataclasses import replace
+from msgspec import structs
 
 from gateway.events import CallArguments, CallBroken, CallEnd, CallStart, Content, Parsed, Reasoning
 from gateway.parsing.engine import Syntax
@@ -108,7 +108,7 @@ class Mender:
                 out.append(Content(event.text))  # markup in a sentence is not buffered
             case CallBroken(reason="malformed" | "cut"):
                 self._start = None
-                self._held.append(replace(event, begun=False) if self._is_sent else event)
+                self._held.append(structs.replace(event, begun=False) if self._is_sent else event)
             case CallEnd():
                 self._is_sent = False
                 out.append(event)

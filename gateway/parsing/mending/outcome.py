@@ -1,13 +1,15 @@
 """The results of mending: a call with the kinds of repair that it needed, or the reason why it failed."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from gateway.jsontext import Json
 
 MendKind = Literal["syntax", "markup", "envelope", "name", "type", "repeat"]
 
 
-class MendedCall(NamedTuple):
+class MendedCall(Struct, frozen=True):
     name: str
     arguments: Json
     kinds: tuple[MendKind, ...] = ()

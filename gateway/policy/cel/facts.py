@@ -12,6 +12,8 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from gateway import jsontext
 from gateway.errors import did_you_mean
 from gateway.jsontext import Json
@@ -78,7 +80,7 @@ class RequestFacts:
         if not masking:
             return self
         conversation = mask_request(self._conversation, masking).conversation
-        return RequestFacts(self._judged._replace(conversation=conversation), self.candidates)
+        return RequestFacts(structs.replace(self._judged, conversation=conversation), self.candidates)
 
     def schema(self, name: str) -> Schema:
         if name not in self._schemas:

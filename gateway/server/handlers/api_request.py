@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from aiohttp import web
+from msgspec import structs
 from multidict import CIMultiDict
 
 from gateway.api.wire import WireFormat
@@ -53,7 +54,7 @@ class ApiRequest(ABC):
         try:
             key = self.wire.key_of(self.http.headers)
             if client := self.services.access.check_key(key):
-                self.arrival = self.arrival._replace(client=client)
+                self.arrival = structs.replace(self.arrival, client=client)
             if session_hooks := self.services.session_hooks:  # before admission, so they hear of an overload
                 request_id = self.arrival.request_id
                 self.hooks = session_hooks(

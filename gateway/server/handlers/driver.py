@@ -32,14 +32,15 @@ _ROUTING_HEADERS = (b"x-session-id", b"x-smg-routing-key")
 
 class Driver:
     def __init__(self, incoming: ApiRequest, opened: OpenTurn, observers: Sequence[RequestObserver]) -> None:
-        plan, model, encoder = opened
+        plan = opened.plan
+        encoder = opened.encoder
         assert encoder
         self.turn = Turn(plan, encoder, observers)
         self._services = incoming.services
         self._http = incoming.http
         self._reply_headers = incoming.reply_headers
         self._hooks = incoming.hooks
-        self._model = model
+        self._model = opened.model
         self._encoder = encoder
         self._observers = observers
         self._claim = CLAIM.get()

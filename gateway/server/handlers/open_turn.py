@@ -1,6 +1,8 @@
 """Reads a request and plans its turn. Every route that builds a prompt starts here."""
 
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from gateway import jsontext
 from gateway.api.wire import Encoder
@@ -19,7 +21,7 @@ from gateway.turn.plan import TurnPlan, plan_turn, with_escapes
 from gateway.turn.setup import TurnSetup
 
 
-class OpenTurn(NamedTuple):
+class OpenTurn(Struct, frozen=True):
     plan: TurnPlan
     model: LiveModel
     encoder: Encoder | None  # of the reply; None if only the prompt's tokens are counted

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from aiohttp import web
+from msgspec import structs
 
 from gateway.errors import ApiError
 from gateway.server.handlers.api_request import ApiRequest
@@ -64,7 +65,7 @@ class TurnHandler(ApiRequest):
         self._observers = [factory.start(self.arrival, path) for factory in self.services.observers]
         for observer in self._observers:
             if observer.trace_id:
-                self.arrival = self.arrival._replace(trace_id=observer.trace_id)
+                self.arrival = structs.replace(self.arrival, trace_id=observer.trace_id)
 
     def _label_without_model(self) -> str:
         """Return the label of a request that ended before its model was resolved."""

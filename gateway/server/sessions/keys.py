@@ -4,8 +4,9 @@ Clients reformat a reply when they send it back, so the hash leaves out everythi
 """
 
 import json
-from dataclasses import replace
 from hashlib import sha256
+
+from msgspec import structs
 
 from gateway import jsontext
 from gateway.api.chat.whole import ChatWhole
@@ -62,7 +63,7 @@ def delivered_messages(turn: TurnResult) -> list[Json]:
     """Return each choice as the chat message that the client got."""
     reply = ChatWhole()
     if turn.head:
-        reply.open(replace(turn.head, reasoning_fields=("reasoning",)))
+        reply.open(structs.replace(turn.head, reasoning_fields=("reasoning",)))
     for index, choice in enumerate(turn.choices):
         reply.write(index, list(choice.delivered))
     return [choice["message"] for choice in reply.reply(None)["choices"]]

@@ -1,7 +1,8 @@
 """Stores each reply's reasoning, and restores it to a conversation whose client has dropped it."""
 
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec import structs
 
 from gateway.jsontext import Json
 from gateway.server.limits.memory import CLAIM
@@ -46,7 +47,7 @@ class StoredReasoning(SessionHook):
                 reasoning[position] = entry["reasoning"]
         tools = setup.profile.syntax.tools
         self._has_random_ids = tools is None or tools.id_shape != "kimi"  # Kimi's ids are sequential
-        return replace(setup, session=SessionState(reasoning))
+        return structs.replace(setup, session=SessionState(reasoning))
 
     async def save_turn(self, turn: TurnResult) -> None:
         for message in delivered_messages(turn):

@@ -3,9 +3,10 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from hashlib import sha256
+
+from msgspec import structs
 
 from gateway.api.messages.errors import THREAD_REFUSED
 from gateway.api.wire import Encoder
@@ -146,4 +147,4 @@ class CountedPrompt(SessionHook):
 def _with_restored_ids(setup: TurnSetup, rollout: Rollout, join_point: JoinPoint) -> TurnSetup:
     """Return the setup of a turn that continues from the token ids at `join_point`."""
     state = SessionState({}, rollout.id, join_point.echo(), join_point.outcome, rollout.pins.grammar)
-    return replace(setup, session=state)
+    return structs.replace(setup, session=state)

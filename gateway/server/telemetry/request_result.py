@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from gateway.errors import ApiError
 from gateway.jsontext import Json
 from gateway.turn.result import TurnResult
@@ -18,7 +20,7 @@ _OUTCOME_OF_CODE = {
 }
 
 
-class Arrival(NamedTuple):
+class Arrival(Struct, frozen=True):
     """What is known of a request from its headers."""
 
     request_id: str
@@ -29,7 +31,7 @@ class Arrival(NamedTuple):
     client: str = ""  # the name that its key has in `clients`
 
 
-class RequestResult(NamedTuple):
+class RequestResult(Struct, frozen=True):
     arrival: Arrival
     duration: float
     status: int  # as sent; a stream that fails has sent 200

@@ -4,8 +4,9 @@ parser -> watchers -> stop strings -> mender -> filters -> guard
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
+
+from msgspec import structs
 
 from gateway.events import CallEnd, Content, Parsed, Reasoning, Released, Rescue
 from gateway.generation import Generation
@@ -112,7 +113,7 @@ class Attempt:
         for observer in self._observers:
             observer.backend_reasoning(text)
         if not self._expected.reasoning_off:
-            self._expected = replace(self._expected, reasoning_off=True)
+            self._expected = structs.replace(self._expected, reasoning_off=True)
         return self._release([Reasoning(text)] if text else [], len(text))
 
     def feed_calls(self, deltas: list[Json]) -> list[Released]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from gateway.parsing.engine import Syntax
 from gateway.parsing.reading import Expectation
 from gateway.policy.judge import Judge
@@ -38,7 +40,7 @@ class Choice:
     ) -> Attempt:
         """Build the pipeline for the next generation."""
         if retry.mistake:
-            self._options = self._options._replace(rescue_retry=False)  # a choice gets one second try
+            self._options = structs.replace(self._options, rescue_retry=False)  # a choice gets one second try
         # After a broken call only the call is taken, and the first attempt's text goes on.
         if self.attempts and not (retry.mistake and retry.mistake.broken):
             self._state.text.start_paragraph()

@@ -1,7 +1,8 @@
 """The interface through which an observer follows one attempt. See `gateway.turn.observer`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.events import Parsed, Rescue
 from gateway.generation import Generation
@@ -10,7 +11,7 @@ from gateway.policy.policy import Decision
 from gateway.turn.reply.guard.calls import WrittenCall
 
 
-class AttemptResult(NamedTuple):
+class AttemptResult(Struct, frozen=True):
     calls: Sequence[WrittenCall]  # each with its outcome, and the message of any rule that stopped it
     decisions: Sequence[Decision]
     rescues: Sequence[Rescue]

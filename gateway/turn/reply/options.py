@@ -1,6 +1,8 @@
 """The options that apply to every choice of a reply. They are part of the turn's plan."""
 
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from gateway.parsing.engine import Syntax
 from gateway.parsing.format import IdShape
@@ -12,7 +14,7 @@ NORMAL_ENDS = frozenset({"stop", "tool_calls", "function_call"})  # finish reaso
 _DEFAULT_MAX_HELD = 16 * 2**20
 
 
-class ReplyOptions(NamedTuple):
+class ReplyOptions(Struct, frozen=True):
     # From the request:
     include_reasoning: bool
     only_first_call: bool  # deliver only the first of the calls that policy allows

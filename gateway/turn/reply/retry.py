@@ -1,7 +1,8 @@
 """How an attempt ends when the model is to answer again."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.events import Released
 from gateway.jsontext import Json
@@ -9,7 +10,7 @@ from gateway.turn.reply.second_try import Mistake
 from gateway.turn.reply.watchers.watcher import Stop
 
 
-class RetryPlan(NamedTuple):
+class RetryPlan(Struct, frozen=True):
     """What the next attempt is for. If it has only `messages`, a policy rule has asked for it."""
 
     messages: Sequence[Json] = ()  # to add to the conversation
@@ -21,6 +22,6 @@ class RetryPlan(NamedTuple):
 NO_RETRY = RetryPlan()  # the plan of a first attempt
 
 
-class Retry(NamedTuple):
+class Retry(Struct, frozen=True):
     events: list[Released]  # for the client, before the next attempt
     plan: RetryPlan

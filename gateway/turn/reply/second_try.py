@@ -1,7 +1,8 @@
 """One more try, after a reply that is empty or whose only calls cannot be read."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.events import CallBroken, CallEnd, Content, Parsed, Rescue
 from gateway.jsontext import Json
@@ -13,7 +14,7 @@ _AFTER_BROKEN_CALL = (
 )
 
 
-class Mistake(NamedTuple):
+class Mistake(Struct, frozen=True):
     """What went wrong in the first try."""
 
     broken: Sequence[CallBroken]  # none if the reply was empty

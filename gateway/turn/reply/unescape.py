@@ -3,7 +3,7 @@
 It follows the parser and the mender, so that a copied marker is never read as markup, and precedes policy.
 """
 
-from dataclasses import replace
+from msgspec import structs
 
 from gateway import jsontext
 from gateway.events import CallBroken, CallEnd, CallStart, Content, Parsed, Reasoning, Text
@@ -47,11 +47,11 @@ class Unescape:
             return [*before, type(event)(text)] if text else before
         if isinstance(event, CallStart):
             self._start = event
-            event = replace(event, name=change_key(event.name, self._escapes.remove))
+            event = structs.replace(event, name=change_key(event.name, self._escapes.remove))
         elif isinstance(event, CallEnd):
             event = self._restored_call(event)
         elif isinstance(event, CallBroken):
-            event = replace(event, text=self._escapes.remove(event.text), escaped_text=event.text)
+            event = structs.replace(event, text=self._escapes.remove(event.text), escaped_text=event.text)
         return [*self._flush(Reasoning, Content), event]
 
     def _restored_call(self, end: CallEnd) -> CallEnd | CallBroken:

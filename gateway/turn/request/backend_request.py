@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway import jsontext
 from gateway.backends.models import Profile
@@ -27,7 +28,7 @@ _REBUILT = frozenset({"messages", "tools", "chat_template_kwargs", "include_reas
 _NOT_FORWARDED = PROMPT_OVERRIDES | _REBUILT
 
 
-class BackendRequest(NamedTuple):
+class BackendRequest(Struct, frozen=True):
     """What to send for a job, and how to read the reply."""
 
     job: Job

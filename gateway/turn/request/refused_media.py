@@ -7,7 +7,8 @@ so the tries end. Media that the user has just attached always stays: its refusa
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway import jsontext
 from gateway.backends.faults import BackendError
@@ -50,7 +51,7 @@ class LeftOut:
     suspects_tried: int = 0
 
 
-class _Item(NamedTuple):
+class _Item(Struct, frozen=True):
     number: int
     kind: str
     part: Json

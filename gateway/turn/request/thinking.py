@@ -1,6 +1,6 @@
 """Thinking budgets. The backend enforces one, or turngate stops the thought and has the answer continue."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from gateway.backends.models import Profile
 from gateway.backends.models.profile import TokenMode
@@ -15,7 +15,7 @@ from gateway.turn.reply.watchers.watcher import Stop
 BUDGET_FIELD = "thinking_token_budget"
 
 
-class ThoughtMarkers(NamedTuple):
+class ThoughtMarkers(Struct, frozen=True):
     opener: str
     closer: str
 

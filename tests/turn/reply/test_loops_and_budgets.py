@@ -30,7 +30,7 @@ def stop_of(watcher, text, size):
     """The text up to the stop, and the stop's other fields."""
     for start in range(0, len(text), size):
         if stop := watcher.watch(Reasoning(text[start : start + size])):
-            return text[: start + stop.kept], stop[1:]
+            return text[: start + stop.kept], (stop.kind, stop.tokens, stop.thought)
     return None
 
 

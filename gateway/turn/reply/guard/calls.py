@@ -1,6 +1,6 @@
 """Buffers one attempt's calls until the attempt ends and policy has judged them."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from gateway import jsontext
 from gateway.errors import ApiError
@@ -13,8 +13,7 @@ from gateway.turn.reply.guard.call_ids import CallIds
 from gateway.turn.reply.guard.fragments import LiveArguments
 
 
-@dataclass(slots=True)
-class WrittenCall:
+class WrittenCall(Struct):
     """A call that the model began, and what became of it."""
 
     name: str | None

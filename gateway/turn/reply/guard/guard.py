@@ -1,8 +1,8 @@
 """The last stage of an attempt. It buffers what policy must see first, and applies policy at the end."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from gateway.errors import POLICY_DENIED, ApiError
 from gateway.events import (
@@ -29,7 +29,7 @@ from gateway.turn.reply.guard.text import TextGate
 from gateway.turn.reply.options import NORMAL_ENDS, ReplyOptions, finish_reason
 
 
-class Finished(NamedTuple):
+class Finished(Struct, frozen=True):
     """The choice is over. Its last event is the `Finish`."""
 
     events: list[Released]
@@ -37,15 +37,14 @@ class Finished(NamedTuple):
     was_changed: bool  # by policy
 
 
-class Rejected(NamedTuple):
+class Rejected(Struct, frozen=True):
     """Policy wants the model to answer again, with `messages` added to the conversation."""
 
     events: list[Released]
     messages: list[Json]
 
 
-@dataclass(slots=True)
-class GuardState:
+class GuardState(Struct):
     """What the guard keeps from one attempt of a choice to the next."""
 
     text: TextGate

@@ -1,14 +1,16 @@
 """A watcher reads an attempt's text, unmasked, and may stop the attempt."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from gateway.events import Parsed, Text
 
 CHARACTERS_PER_TOKEN = 4  # for a rough count of what was generated before a stop
 
 
-class Stop(NamedTuple):
+class Stop(Struct, frozen=True):
     """Ends an attempt inside an event. The place must not depend on how the text was cut into events."""
 
     kept: int  # the characters of that event that come before the stop
