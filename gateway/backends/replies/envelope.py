@@ -7,6 +7,7 @@ import orjson
 from gateway.jsontext import Json
 
 _SENTINEL = "\0turngate\0"
+_NEWLINE = ord("\n")
 
 
 @dataclass(slots=True)
@@ -39,7 +40,7 @@ class Envelope:
     def only_text(self, data: bytes) -> str:
         """Return the text if `data` is exactly one event with this envelope, and "" otherwise."""
         string = data.removeprefix(self.before).removesuffix(self.after)
-        if len(data) - len(string) != self.size:
+        if len(data) - len(string) != self.size or _NEWLINE in string:  # a newline parts several events
             return ""
         try:
             text = orjson.loads(string)

@@ -22,6 +22,7 @@ from gateway.policy.cel.expression import Expression, activate
 from gateway.policy.cel.functions import SURROUNDINGS, Surroundings
 from gateway.policy.cel.mistyped import find_mistyped, leave_out
 from gateway.policy.cel.reads import ANY, CALL_FIELDS, Member, Path, Reads
+from gateway.policy.cel.validity import Validator, validator_for
 from gateway.policy.masks.mask import masked
 from gateway.policy.masks.request_masks import mask_request
 from gateway.policy.masks.values import is_readable, masks_matching
@@ -32,7 +33,6 @@ from gateway.prompt.history import PastCall, past_calls, text_of
 from gateway.toolset import Schema
 
 if TYPE_CHECKING:
-    from gateway.policy.cel.validity import Validator
     from gateway.policy.tools.effects import Effects
 
 UNKNOWN = "(unknown)"
@@ -113,8 +113,6 @@ class RequestFacts:
 
     def check(self, name: str, arguments: Json) -> Json:
         """Return `valid` and `problem`. Where the check cannot be made, `valid` is missing."""
-        from gateway.policy.cel.validity import validator_for
-
         if name not in self.tools:
             return {"valid": False, "problem": "there is no such tool"}
         try:

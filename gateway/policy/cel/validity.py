@@ -6,18 +6,19 @@ minutes. So the work is counted first, and too much of it is a failure.
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jsonschema_rs
 import orjson
 
 from gateway.fastpaths import FAST
 from gateway.jsontext import Json
 from gateway.policy.quoting import quote
 from gateway.toolset import resolve_pointer
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError
 
 MAX_STEPS = 50_000  # a step applies one subschema to one value
 MAX_EXPLAINED_STEPS = 2_000  # errors cost far more than a yes or no
@@ -37,6 +38,8 @@ class Validator:
     """Raises ValueError for a schema that cannot be used, and for arguments that cannot be checked."""
 
     def __init__(self, schema: Json) -> None:
+        import jsonschema_rs  # it takes megabytes, and most policies check no schema
+
         self._schema = schema
         nodes = list(_objects(schema))
         id_key = "id" if "draft-04" in str(schema.get("$schema")) else "$id"
@@ -103,11 +106,12 @@ class Validator:
 
 def validator_for(schema: Json) -> Validator:
     """Return a validator. Those of short schemas with no pattern take little memory, and are cached."""
-    if FAST.shared_validators:
-        with suppress(orjson.JSONEncodeError):
-            text = orjson.dumps(schema)
-            if len(text) <= MAX_SHARED_SCHEMA_BYTES and b'"pattern' not in text:
-                return _shared_validator(text)
+    try:
+        text = orjson.dumps(schema)
+    except orjson.JSONEncodeError:
+        return Validator(schema)
+    if FAST.shared_validators and len(text) <= MAX_SHARED_SCHEMA_BYTES and b'"pattern' not in text:
+        return _shared_validator(text)
     return Validator(schema)
 
 
@@ -131,7 +135,7 @@ def _objects(value: Any) -> Iterator[Json]:
             waiting += value
 
 
-def _describe(error: jsonschema_rs.ValidationError, mask: Callable[[str], str]) -> str:
+def _describe(error: "ValidationError", mask: Callable[[str], str]) -> str:
     keys = [str(key) for key in error.instance_path]
     place = ".".join(key if _PLAIN_KEY.fullmatch(key) else quote(key, mask) for key in keys)
     text = f"{place}: {error.message}" if place else error.message

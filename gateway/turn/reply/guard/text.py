@@ -30,7 +30,7 @@ class TextGate:
     @property
     def decisions(self) -> list[Decision]:
         if self._content_mask and self._reasoning_mask:
-            return list(dict.fromkeys(self._reasoning_mask.decisions + self._content_mask.decisions))
+            return self._reasoning_mask.decisions + self._content_mask.decisions
         return []
 
     def reasoning(self, event: Reasoning, out: list[Released]) -> None:
