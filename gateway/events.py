@@ -5,7 +5,7 @@ The guard turns that into one `Call`. Under `--stream-arguments` it forwards the
 instead, and such a call ends at the next `CallStart` or at the `Finish`.
 """
 
-from typing import Literal
+from typing import Literal, final
 
 from msgspec import Struct, field
 
@@ -16,6 +16,7 @@ class Reasoning(Struct):
     text: str
 
 
+@final
 class Content(Struct):
     text: str
 

@@ -183,7 +183,7 @@ class Driver:
             """Runs in the backend connection's callback, since waking a task costs more than a token."""
             nonlocal received, measure_at
             output = exchange.feed(data)
-            if isinstance(output, Ended):
+            if not isinstance(output, bytes):
                 return output
             if output and stream:
                 stream.send(output)

@@ -105,15 +105,16 @@ class Guard:
         out: list[Released] = []
         self._held += size
         for event in events:
-            if not isinstance(event, Text):
+            if type(event) is Content:
+                state.text.content(event, out)
+            elif isinstance(event, Reasoning):
+                state.text.reasoning(event, out)
+            else:
                 self.calls.feed(event, out)
                 if not (isinstance(event, CallBroken) and event.text):
                     continue
                 event = Content(event.text)
-            if isinstance(event, Content):
                 state.text.content(event, out)
-            else:
-                state.text.reasoning(event, out)
             if self._options.policy_retry:
                 self._said[type(event)].append(event.text)
             else:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from gateway.events import Parsed, Text
+from gateway.events import Content, Parsed, Reasoning, Text
 
 CHARACTERS_PER_TOKEN = 4  # for a rough count of what was generated before a stop
 
@@ -42,7 +42,7 @@ class WatcherStage:
         for event in events:
             if self.stop:
                 break
-            if isinstance(event, Text):
+            if type(event) is Content or type(event) is Reasoning:
                 for watcher in self._watchers:
                     if stop := watcher.watch(event):
                         self.stop = stop
