@@ -23,6 +23,7 @@ from pathlib import Path
 
 import aiohttp
 import psutil
+import uvloop
 
 from gateway.server.limits.memory import MemoryBudget
 from tests.support.backend import DONE, Backend, open_stream
@@ -251,4 +252,4 @@ if __name__ == "__main__":
     parser.add_argument("--health-seconds", type=float, default=0.25)
     parser.add_argument("--tokenizer", help="a real one, in place of the tests' own")
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(asyncio.run(main(parser.parse_args(), Path(scratch))))
+        sys.exit(uvloop.run(main(parser.parse_args(), Path(scratch))))

@@ -1,6 +1,7 @@
 """Reads a request's body and sends a non-streamed reply, each within its limits of size, time and memory."""
 
 import asyncio
+import io
 import json
 import zlib
 from collections.abc import Callable
@@ -120,27 +121,33 @@ async def _read_rest(request: web.BaseRequest, start: bytes, settings: Settings,
     expects_continue = request.headers.get("expect", "").lower() == "100-continue"
     if expects_continue and request.version >= HttpVersion11 and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    pieces = [start]
-    size = len(start)
-    pacer = Pacer()
     async with asyncio.timeout(settings.client_timeout):
-        while size <= limit:
-            # Reserve only now, so that a small body never waits and headers alone hold no memory.
-            if size > _UNRESERVED_BYTES:
-                await CLAIM.get().reserve_body_memory(max_size)
+        # Reserve only after this, so that a small body never waits and headers alone hold no memory.
+        while len(start) <= min(limit, _UNRESERVED_BYTES):
             piece = await request.content.readany()
             if not piece:
-                break
+                return start
             receiver(piece)
-            pieces.append(piece)
-            size += len(piece)
-            if size > LARGE_BYTES:
-                await pacer.pause_if_due()
-    if size > limit:
-        raise _too_large(limit)
-    if size > LARGE_BYTES:
-        return await asyncio.to_thread(b"".join, pieces)  # a long join releases the GIL
-    return b"".join(pieces)
+            start += piece
+        await CLAIM.get().reserve_body_memory(max_size)
+        return await _read_long_body(request, start, limit, receiver)
+
+
+async def _read_long_body(request: web.BaseRequest, start: bytes, limit: int, receiver: Receiver) -> bytes:
+    """Read into one buffer. Joining pieces, or growing a buffer, would block the loop for a large copy."""
+    body = io.BytesIO(bytes(request.content_length or 0))
+    size = body.write(start)
+    pacer = Pacer()
+    while size <= limit:
+        piece = await request.content.readany()
+        if not piece:
+            body.truncate()
+            return body.getvalue()
+        receiver(piece)
+        size += body.write(piece)
+        if size > LARGE_BYTES:
+            await pacer.pause_if_due()
+    raise _too_large(limit)
 
 
 async def _decompress(body: bytes, encoding: str, limit: int) -> bytes:
