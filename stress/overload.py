@@ -103,7 +103,8 @@ class Crowd:
         body = self._bodies.get(kind) or chat_body(
             stream=True, model="t", messages=[user(self._prose(20_000))]
         )
-        reply = await self._gateway.post(body, headers={"x-kind": kind, "x-request-id": name})
+        headers = {"x-kind": kind, "x-request-id": name, "content-length": str(len(body))}
+        reply = await self._gateway.post(in_pieces(body), headers=headers)
         if reply.status == 503 and "retry-after" in reply.headers:
             return "503"
         if kind == "too_long":
@@ -127,6 +128,12 @@ class Crowd:
 
     def _prose(self, words):
         return " ".join(self._dice.choices(self._words, k=int(words * self._scale)))
+
+
+async def in_pieces(body):
+    """Given a whole body, aiohttp would copy it, and so take much of a core from the gateway."""
+    for start in range(0, len(body), MIB):
+        yield memoryview(body)[start : start + MIB]
 
 
 def watch(pid, url, peak_memory, longest_wait):

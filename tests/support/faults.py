@@ -198,9 +198,10 @@ class Flood:
         response = await open_stream(request)
         try:
             await response.write(event(body, self.start))
+            piece = event(body, self.PIECE)
             while not self.enough:
                 self.pieces += 1
-                await response.write(event(body, self.PIECE))
+                await response.write(piece)
                 await asyncio.sleep(0)
         except (asyncio.CancelledError, ConnectionError):
             self.stopped += 1

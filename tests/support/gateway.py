@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import sys
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -101,7 +102,7 @@ class Gateway:
     process: asyncio.subprocess.Process | None = None
 
     async def post(self, body, path="/v1/chat/completions", headers=None):
-        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        data = body if isinstance(body, bytes | AsyncIterator) else json.dumps(body).encode()
         async with self.http.post(path, data=data, headers=headers) as response:
             text = await response.text()
         if response.content_type == "text/event-stream":
