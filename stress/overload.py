@@ -36,6 +36,8 @@ LIMIT = 2048 * MIB  # the manifests'
 CONTEXT = 2**20
 GENERATION_SECONDS = 2
 ARRIVAL_SECONDS = 5  # over which the clients start
+# The clients and the backend stand in for other machines, so they must not take an event loop's core.
+CLIENTS_NICENESS = 5
 CLIENTS = {"small": 16, "unique": 16, "image": 28, "too_long": 4, "rollout": 8, "slow_reader": 200}
 
 
@@ -179,8 +181,7 @@ async def gateway_with_blocked_log(backend, options, folder):
             pass
     os.set_blocking(log, True)
     command = (*TURNGATE, "serve", "--config", folder / "config.yaml")
-    # Linux shares the cores out by session, so the gateway has a share of its own, as in a container.
-    process = await asyncio.create_subprocess_exec(*command, stderr=log, start_new_session=True)
+    process = await asyncio.create_subprocess_exec(*command, stderr=log)
     url = f"http://127.0.0.1:{settings['port']}"
     try:
         async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http:
@@ -208,6 +209,7 @@ async def measure(gateway, options):
         target=watch, args=(gateway.process.pid, gateway.url, peak_memory, longest_wait)
     )
     watchdog.start()
+    os.nice(CLIENTS_NICENESS)
     try:
         at_start = await eventually(lambda: peak_memory.value, seconds=60)
         await crowd.run(options.seconds)

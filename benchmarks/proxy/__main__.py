@@ -186,7 +186,11 @@ async def capacity(backend, _):
 
 
 async def workers(backend, options):
-    """One worker beside two: CPU and memory on one core, and then real time with all cores."""
+    """One worker beside two: CPU and memory on one core, and then real time with all cores.
+
+    A token costs less in a larger batch. So each worker gets the whole load, and then its share of it.
+    The figures are medians, since these differences are smaller than those between two best rounds.
+    """
     commands = {count: f"{COMMANDS['armed']} --workers {count}" for count in (1, 2)}
     row("Workers", ("1", "2", "ratio"))
 
@@ -195,16 +199,26 @@ async def workers(backend, options):
             runs = {}
             for count, command in commands.items():
                 starting = started("armed", f"{command} {flags}", backend, cores)
-                runs[count] = partial(measure, await stack.enter_async_context(starting))
-            one, two = (await best(options.rounds, runs)).values()
-        row(label, (f"{one:.3g}", f"{two:.3g}", f"{two / one:.2f}"))
+                runs[count] = partial(measure, await stack.enter_async_context(starting), count)
+            pairs = [(await runs[1](), await runs[2]()) for _ in range(3 * options.rounds)]
+        one, two = map(statistics.median, zip(*pairs, strict=True))
+        ratio = statistics.median(second / first for first, second in pairs)
+        row(label, (f"{one:.3g}", f"{two:.3g}", f"{ratio:.2f}"))
 
-    async def memory(proxy):
+    async def token_cost(load, for_each, proxy, count):
+        tokens, tick, connections, _, body = LOADS[load]
+        repeats = 1 if tick else 10  # a short backlog would measure how each process warms its caches
+        return await cost(
+            backend, proxy, tokens, tick, connections * (count if for_each else 1), repeats, body
+        )
+
+    async def memory(proxy, _):
         await cost(backend, proxy, *LOADS["small"])
         return proxy.memory_bytes() / 2**20
 
     for load in ("paced", "backlog"):
-        await compare(f"µs a {load} token", "", lambda proxy, load=load: cost(backend, proxy, *LOADS[load]))
+        await compare(f"µs, {load} for each", "", partial(token_cost, load, True))
+        await compare(f"µs, {load} divided", "", partial(token_cost, load, False))
     await compare("MiB", "", memory)
     os.sched_setaffinity(0, CORES)
     small_requests = partial(time_for_each, backend, lambda: LOADS["small"][-1], 400)
@@ -216,7 +230,7 @@ async def workers(backend, options):
     os.sched_setaffinity(0, CORES[-1:])
 
 
-async def time_for_each(backend, make_body, repeats, proxy, connections=16):
+async def time_for_each(backend, make_body, repeats, proxy, _workers, connections=16):
     """Milliseconds of real time for each request, from a router's kept-alive connections."""
 
     async def client(bodies):

@@ -61,10 +61,10 @@ class Workers:
 
 
 @asynccontextmanager
-async def workers_running(backend, folder, *flags, count=2):
+async def workers_running(backend, folder, *flags, count=2, **spawn):
     log = folder / "log"
     flags = ("--backend", backend.url, "--tool-call-parser", "hermes", "--workers", count, *flags)
-    async with gateway_process(*flags, log=log) as gateway, AsyncExitStack() as stack:
+    async with gateway_process(*flags, log=log, **spawn) as gateway, AsyncExitStack() as stack:
         workers = Workers(gateway, log, count, stack)
         yield workers
         if gateway.process.returncode is None:

@@ -49,7 +49,9 @@ async def worker_process(
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C is for the supervisor, which then drains all workers
+            # Ctrl-C is for the supervisor, which then drains all workers. They stay in its session, since
+            # Linux compares priorities only within one, and a tokenizer must yield to every event loop.
+            preexec_fn=os.setpgrp,
         )
     except OSError:
         channel.close()

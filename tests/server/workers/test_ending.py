@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import signal
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -145,6 +146,22 @@ async def test_all_workers_drain_as_one(backend, tmp_path):
         assert (await turn).said.calls
         assert await asyncio.wait_for(workers.gateway.process.wait(), 60) == 0
     assert [line["in_flight"] for line in workers.lines("draining")] == [1]
+    assert not workers.lines("worker_ended")
+
+
+async def test_ctrl_c_is_for_the_supervisor_alone(backend, tmp_path):
+    backend.say(generation := Generation(CALL, rest=""))
+    async with workers_running(backend, tmp_path, start_new_session=True) as workers:
+        supervisor = workers.gateway.process
+        turn = asyncio.create_task(workers.gateway.chat(tools=TOOLS))
+        await eventually(lambda: generation.started)
+        for worker in workers.processes():
+            assert os.getsid(worker.pid) == supervisor.pid != os.getpgid(worker.pid)
+        os.killpg(supervisor.pid, signal.SIGINT)
+        await eventually(lambda: workers.lines("draining"))
+        generation.go.set()
+        assert (await turn).said.calls
+        assert await asyncio.wait_for(supervisor.wait(), 60) == 0
     assert not workers.lines("worker_ended")
 
 
