@@ -33,6 +33,7 @@ from tests.support.prompts import assistant, user
 
 MIB = 2**20
 LIMIT = 2048 * MIB  # the manifests'
+RESET_PEAK = "5"  # see proc_pid_clear_refs(5)
 CONTEXT = 2**20
 GENERATION_SECONDS = 2
 ARRIVAL_SECONDS = 5  # over which the clients start
@@ -153,9 +154,14 @@ def watch(pid, url, peak_memory, longest_wait):
 
 
 def peak_of(process):
-    """Linux also knows of a peak between two looks. The sum of workers' peaks may overstate the whole's."""
+    """Return the peak since the last look, where Linux knows it.
+
+    Workers share one budget, so each has its highest peak at another time. Those must not be added up.
+    """
     with suppress(OSError):
-        return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        Path(f"/proc/{process.pid}/clear_refs").write_text(RESET_PEAK)
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
     return process.memory_info().rss
 
 

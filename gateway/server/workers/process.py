@@ -16,6 +16,9 @@ from gateway.server.workers.messages import Channel
 
 EXIT_SECONDS = 5  # for a worker to end its requests with an error, once its channel has closed
 _WORKER_MODULE = "gateway.server.workers.worker"
+# By default glibc keeps freed blocks of up to 32 MiB. Workers take turns with one memory budget, so each
+# would come to keep most of it.
+_MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(6 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(12 * 2**20)}
 
 
 @dataclass
@@ -45,7 +48,7 @@ async def worker_process(
     try:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", _WORKER_MODULE, *map(str, descriptors), str(shared_directory)),
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**_MALLOC_SETTINGS, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
