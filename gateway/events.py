@@ -16,6 +16,8 @@ class Reasoning(Struct):
     text: str
 
 
+# The path of each token tests `type(event) is Content`, since a failed `isinstance` is slow for a struct.
+# `final` lets mypy narrow the other branch of that test.
 @final
 class Content(Struct):
     text: str

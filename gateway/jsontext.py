@@ -4,7 +4,7 @@ import gc
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import orjson
@@ -16,6 +16,7 @@ MAX_DEPTH = 128
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _ORJSON_INTEGER_LIMIT = 2.0**63
 _FLOAT = frozenset({float})
+_CONTAINERS = frozenset({list, dict})
 _SHORT = 8192
 _SLICE_ITEMS = 512
 _SLICE_CHARACTERS = 2**16
@@ -113,9 +114,17 @@ def dumps(value: Any) -> bytes:
 
 def dumps_in_slices(value: Any) -> bytes:
     """Encode as `dumps` does, in many short steps, so that a worker thread releases the GIL often."""
-    pieces: list[bytes] = []
-    _write_in_slices(value, pieces.append, _SLICED_DEPTH)
-    return b"".join(pieces)
+    blocks: list[bytes] = []  # joining them releases the GIL, which growing one buffer would not
+    last = bytearray()
+
+    def write(data: bytes) -> None:
+        last.extend(data)
+        if len(last) > _SLICE_CHARACTERS:
+            blocks.append(bytes(last))
+            last.clear()
+
+    _write_in_slices(value, write, _SLICED_DEPTH)
+    return b"".join([*blocks, bytes(last)])
 
 
 def _write_in_slices(value: Any, write: Callable[[bytes], object], depth: int) -> None:
@@ -129,19 +138,25 @@ def _write_in_slices(value: Any, write: Callable[[bytes], object], depth: int) -
             write(b"," if start else b"[")
             write(dumps(value[start : start + _SLICE_ITEMS])[1:-1])
         write(b"]")
-    elif isinstance(value, list) and value and depth:
+    elif isinstance(value, list) and depth and _may_be_long(value):
         for index, item in enumerate(value):
             write(b"," if index else b"[")
             _write_in_slices(item, write, depth - 1)
         write(b"]")
-    elif isinstance(value, dict) and value and depth:
+    elif isinstance(value, dict) and depth and _may_be_long(value.values()):
         for index, (key, item) in enumerate(value.items()):
             write(b"," if index else b"{")
             write(dumps({key: 0})[1:-2])  # the key and its colon
             _write_in_slices(item, write, depth - 1)
         write(b"}")
     else:
-        write(dumps([value])[1:-1])  # a copy, since orjson's own result takes at least 4 KB
+        write(dumps(value))
+
+
+def _may_be_long(members: Collection[Any]) -> bool:
+    if not _CONTAINERS.isdisjoint(map(type, members)):
+        return True
+    return sum(len(member) for member in members if isinstance(member, str)) > _SLICE_CHARACTERS
 
 
 def dumps_arguments(value: Any) -> str:

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 
@@ -41,3 +42,15 @@ def test_slices_add_up_to_the_same_text(item, length):
 def test_a_long_string_in_slices_is_the_same_text(unit):
     value = {"messages": [{"content": [{"image_url": {"url": unit * 70_000}}, {}]}], '"\ud800': [[], ""]}
     assert jsontext.dumps_in_slices(value) == jsontext.dumps(value)
+
+
+@pytest.mark.parametrize("leaf", [0, [0]])
+def test_slices_of_many_small_values_take_little_more_memory_than_their_text(leaf):
+    value = {"x": [[leaf] * 400] * 400}
+    tracemalloc.start()
+    try:
+        size = len(jsontext.dumps_in_slices(value))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * size

@@ -77,7 +77,7 @@ class SpellingFinder:
 
     def __init__(self, known_tokens: Iterable[str]) -> None:
         self._unusual = [token for token in known_tokens if len(token) > 1 and not has_usual_shape(token)]
-        self._first_characters = {"\\", *USUAL_SHAPES, *(token[0] for token in self._unusual)}
+        self._first_characters = {*USUAL_SHAPES, *(token[0] for token in self._unusual)}
 
     def find(self, conversation: Conversation, documents: list[Json] | None) -> Collection[str]:
         """Return the candidates. Raises a 400 if there are too many."""
@@ -120,7 +120,7 @@ class SpellingFinder:
             strings += filter(str.__instancecheck__, level)
         if sum(map(len, strings)) <= _SLICE:  # a copy of more would keep the GIL too long
             strings = ["".join(strings)]
-        return any(mark in text for text in strings for mark in self._first_characters)
+        return any("\\" in text or any(map(text.__contains__, self._first_characters)) for text in strings)
 
 
 def change_message(message: Json, change: TextChange) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import resource
 import signal
 import sys
@@ -29,7 +30,9 @@ def raise_open_file_limit(requests: int) -> None:
 
 
 def tune_interpreter() -> None:
-    """Tune garbage collection and thread switching. Call it once start-up is over."""
+    """Tune garbage collection and threads. Call it once start-up is over."""
     gc.freeze()  # start-up's objects are never freed, and would slow every full collection
     gc.set_threshold(_GC_THRESHOLD)
     sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+    # The tokenizer's own threads, one for each core, would not have the low priority of ours.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")

@@ -13,6 +13,7 @@ _MAX_UNDECIDED = 256  # characters; they are read again with every piece
 _MAX_WALKED = 128  # characters; one search of a longer text is quicker
 _MAX_STATE_LENGTH = 4  # of a state's undecided text
 _MAX_TRANSITIONS = 8192
+_MISSES_BEFORE_RESTART = 8  # for each transition; a full automaton that misses so often is out of date
 _REMEMBERED_SEARCHES = 1024
 _MAX_REMEMBERED = 24  # characters
 
@@ -50,9 +51,7 @@ class Sieve:
         self._loose = compile_re2("|".join(f"(?:{pattern.loose_source})" for pattern in patterns))
         self._reach = min(_MAX_UNDECIDED, *(pattern.max_length for pattern in patterns))
         self._remembered_search = lru_cache(_REMEMBERED_SEARCHES)(self._search)
-        self._states: dict[tuple[str, str], _State] = {}
-        self._starts = {context: self._state(context, "") for context in ("", "\n", "a", " ")}
-        self._transitions = 0
+        self._start_afresh()
 
     def is_clear(self, text: str) -> bool:
         """Return whether no match can lie in this text, wherever it was cut out."""
@@ -83,14 +82,16 @@ class Sieve:
 
     def _split_long(self, context: str, text: str) -> Split | None:
         """Leave the last word to the automaton, because a search is slow where a text ends inside a word."""
-        last_word = text.rfind(" ", -_MAX_REMEMBERED) + 1 or len(text)
-        first_step = self._search(context, text[:last_word])
-        if first_step is None:
-            return None
+        space = text.rfind(" ", -_MAX_REMEMBERED)
+        first_step = self._search(context, text[: space + 1]) if space >= 0 else None
+        if first_step is None or len(first_step[2]) > _MAX_REMEMBERED:
+            return self._search(context, text)
         clear, context, undecided = first_step
-        rest = undecided + text[last_word:]
-        second_step = self.split(context, rest) if len(rest) <= _MAX_WALKED else self._search(context, rest)
-        return second_step and (clear + second_step[0], *second_step[1:])
+        second_step = self.split(context, undecided + text[space + 1 :])
+        if second_step is None:
+            return None
+        more_clear, context, undecided = second_step
+        return clear + more_clear, context, undecided
 
     def _search(self, context: str, text: str) -> Split | None:
         seen = context + text
@@ -100,10 +101,18 @@ class Sieve:
             return None
         return seen[len(context) : first], self.context_after(seen[:first]), seen[first:]
 
+    def _start_afresh(self) -> None:
+        self._states: dict[tuple[str, str], _State] = {}
+        self._starts = {context: self._state(context, "") for context in ("", "\n", "a", " ")}
+        self._misses = 0
+
     def _learn(self, state: _State, character: str) -> _State:
-        if self._transitions >= _MAX_TRANSITIONS:
+        self._misses += 1
+        if self._misses > _MISSES_BEFORE_RESTART * _MAX_TRANSITIONS:
+            self._start_afresh()
             return _NEEDS_SEARCH
-        self._transitions += 1
+        if self._misses > _MAX_TRANSITIONS:
+            return _NEEDS_SEARCH
         state[character] = self._state_after(state.context + state.undecided + character, len(state.context))
         return state[character]
 

@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 
 from gateway.jsontext import well_formed
 
@@ -75,8 +76,7 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Encode trusted text. Any spelling of a special token becomes that token, whoever wrote it."""
-        # Only the batch form releases the GIL.
-        ids: list[int] = self._inner.encode_batch_fast([well_formed(text)], add_special_tokens=False)[0].ids
+        [ids] = _encode_batch(self._inner, [well_formed(text)])
         return ids
 
     def decode(self, ids: list[int]) -> str:
@@ -133,10 +133,15 @@ class TextTokenizer:
     def encode(self, texts: list[str], *, after_token: bool) -> list[list[int]]:
         lead = self._dummy if after_token else ""
         batch = [lead + well_formed(text) for text in texts]
-        tokenize = partial(self._inner.encode_batch_fast, batch, add_special_tokens=False)
-        threads = TOKENIZER_THREADS.get()
-        encodings = threads.submit(tokenize).result() if threads else tokenize()
-        return [encoding.ids[1:] if after_token else encoding.ids for encoding in encodings]
+        return [ids[1:] if after_token else ids for ids in _encode_batch(self._inner, batch)]
+
+
+def _encode_batch(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+    """Encode texts. Of the library's methods, only those for a batch release the GIL."""
+    encode = partial(tokenizer.encode_batch_fast, texts, add_special_tokens=False)
+    threads = TOKENIZER_THREADS.get()
+    encodings = threads.submit(encode).result() if threads else encode()
+    return [encoding.ids for encoding in encodings]
 
 
 class StreamDecoder:

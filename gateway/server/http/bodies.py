@@ -129,6 +129,8 @@ async def _read_rest(request: web.BaseRequest, start: bytes, settings: Settings,
                 return start
             receiver(piece)
             start += piece
+        if len(start) > limit:
+            raise _too_large(limit)
         await CLAIM.get().reserve_body_memory(max_size)
         return await _read_long_body(request, start, limit, receiver)
 

@@ -28,7 +28,10 @@ def _members_pattern() -> re.Pattern[bytes]:
 _MEMBERS = _members_pattern()
 _STRING_PART = re.compile(_STRING_CONTENT, re.DOTALL)
 # Where a string may be cut: not inside an escape, a pair of escaped surrogates, or a UTF-8 sequence.
-_BETWEEN_CHARACTERS = re.compile(rb"(?<=[^\\]{6})[^\x80-\xbf]|(?<!\\)\\(?:[^u]|u[^dD]|u[dD][0-9abAB])")
+_BETWEEN_CHARACTERS = re.compile(
+    rb"(?<=[^\\]{6})[^\x80-\xbf]"  # a character's first byte, well after any escape: the longest has 6 bytes
+    rb"|(?<!\\)\\(?:[^u]|u[^dD]|u[dD][0-9abAB])"  # the start of an escape, unless of a low surrogate
+)
 _CUT_REACH = 32  # bytes that are searched for such a place
 _WORD = re.compile(rb"[\w.+-]*")
 _SPACE = re.compile(rb"[ \t\r\n]*")

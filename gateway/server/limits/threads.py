@@ -4,7 +4,7 @@ The cost of a template is not known in advance. So work starts in a pool (a lane
 restarts in the next lane if it misses that. Few threads run at once, which also bounds the tokenizer's
 memory.
 
-Only the tokenizer, which runs without the GIL, has a low priority. If a thread with a low priority held the
+Only the tokenizer, which needs the GIL only for an instant, has a low priority. If such a thread held the
 GIL on a busy machine, the event loop would wait until that thread got a core again.
 """
 

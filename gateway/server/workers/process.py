@@ -54,7 +54,7 @@ async def worker_process(
             stderr=subprocess.PIPE,
             # Ctrl-C is for the supervisor, which then drains all workers. They stay in its session, since
             # Linux compares priorities only within one, and a tokenizer must yield to every event loop.
-            preexec_fn=os.setpgrp,
+            preexec_fn=os.setpgrp,  # uvloop has no `process_group`; this call takes no lock, so it is safe
         )
     except OSError:
         channel.close()

@@ -7,6 +7,7 @@ model is asked again, with the format.
 from gateway import jsontext
 from gateway.events import CallBroken, CallEnd, Content, Parsed
 from gateway.jsontext import Json
+from gateway.policy.cel.validity import validator_for
 from gateway.textbuffer import TextBuffer
 
 
@@ -38,8 +39,6 @@ class Draft:
         return [Content(text)] if self._fits(text) else None
 
     def _fits(self, text: str) -> bool:
-        from gateway.policy.cel.validity import validator_for  # this loads jsonschema_rs
-
         try:
             answer = jsontext.loads(text)
             return not validator_for(self._schema).problem(answer, mask=str)

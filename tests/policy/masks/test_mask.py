@@ -235,7 +235,7 @@ def test_a_bad_pattern_in_a_list_is_a_mistake(keys):
     st.lists(any_patterns, min_size=1, max_size=3),
     st.sampled_from(["", "a", " ", "\n"]),
     st.lists(st.text("ab1 \né\ud800", max_size=8), min_size=1, max_size=4),
-    st.sampled_from([3, 8192]),
+    st.sampled_from([1, 3, 8192]),
 )
 def test_the_sieves_automaton_equals_a_search(sources, context, pieces, room):
     sieve = Sieve([Pattern(source, None) for source in sources])

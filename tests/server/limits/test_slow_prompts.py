@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 
+import psutil
 import pytest
 
 from gateway.prompt.template import ChatTemplate
@@ -86,3 +87,18 @@ async def test_only_the_tokenizer_has_a_low_priority(serve, tmp_path, monkeypatc
     assert while_rendering == {os.nice(0)}
     started = set(threading.enumerate()) - before
     assert max(os.getpriority(os.PRIO_PROCESS, thread.native_id) for thread in started) > os.nice(0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
+@pytest.mark.parametrize(("mode", "path"), [("tokens", CHAT), ("chat", "/v1/messages/count_tokens")])
+async def test_a_long_conversation_is_tokenized_at_a_low_priority(backend, tmp_path, monkeypatch, mode, path):
+    monkeypatch.delenv("TOKENIZERS_PARALLELISM", raising=False)
+    backend.context_length = 2**22
+    settings = token_settings(tmp_path) | {"mode": mode}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    messages = [user(f"Tide {number} is in. " * 400) for number in range(200)]
+    async with gateway_process(*flags, "--backend", backend.url, log=tmp_path / "log") as gateway:
+        assert (await gateway.post({"model": "m", "messages": messages}, path)).status == 200
+        threads = psutil.Process(gateway.process.pid).threads()
+        busiest = max(threads[1:], key=lambda thread: thread.user_time)
+        assert os.getpriority(os.PRIO_PROCESS, busiest.id) > os.nice(0)
