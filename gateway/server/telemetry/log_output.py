@@ -21,8 +21,7 @@ class LogOutput:
         self._descriptor = descriptor
         self._count_dropped = count_dropped
         self._queued = bytearray()
-        self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
+        self._changed = threading.Condition()
         self._closed = False
         self._mid_line = False  # a write has failed half way
         self._writer: threading.Thread | None = None
@@ -36,7 +35,7 @@ class LogOutput:
         if self._writer is None:
             self._write(line + b"\n")
             return
-        with self._lock:
+        with self._changed:
             if len(self._queued) >= _MAX_QUEUED_BYTES:
                 self._count_dropped(line.count(b"\n") + 1)
                 return
