@@ -106,11 +106,13 @@ class Validator:
 
 def validator_for(schema: Json) -> Validator:
     """Return a validator. Those of short schemas with no pattern take little memory, and are cached."""
+    if not FAST.shared_validators:
+        return Validator(schema)
     try:
         text = orjson.dumps(schema)
     except orjson.JSONEncodeError:
         return Validator(schema)
-    if FAST.shared_validators and len(text) <= MAX_SHARED_SCHEMA_BYTES and b'"pattern' not in text:
+    if len(text) <= MAX_SHARED_SCHEMA_BYTES and b'"pattern' not in text:
         return _shared_validator(text)
     return Validator(schema)
 
