@@ -81,7 +81,7 @@ class SpellingFinder:
 
     def find(self, conversation: Conversation, documents: list[Json] | None) -> Collection[str]:
         """Return the candidates. Raises a 400 if there are too many."""
-        found: set[str] = set()
+        found: dict[str, None] = {}  # ordered, so that one request always leads to the same lookups
 
         def collect(text: str) -> str:
             self._add_spellings(text, found)
@@ -95,15 +95,15 @@ class SpellingFinder:
                 change_message(message, collect)
         return found
 
-    def _add_spellings(self, text: str, found: set[str]) -> None:
+    def _add_spellings(self, text: str, found: dict[str, None]) -> None:
         for start in range(0, len(text), _SLICE):
             for first, pattern in zip(USUAL_SHAPES, _USUAL_PATTERNS, strict=True):
                 if first in text:
-                    found.update(pattern.findall(text, start, start + _SLICE + _OVERLAP))
+                    found |= dict.fromkeys(pattern.findall(text, start, start + _SLICE + _OVERLAP))
             if len(found) > _MAX_SPELLINGS:
                 problem = f"more than {_MAX_SPELLINGS} different tags, each of which may be a special token"
                 raise bad_request("messages", problem, "too_many_tags")
-        found.update(token for token in self._unusual if token in text)
+        found.update((token, None) for token in self._unusual if token in text)
 
     def _may_be_in_values(self, values: list[Any]) -> bool:
         """Rule most tools out by their JSON text, which is quicker than a visit to each string."""

@@ -95,6 +95,20 @@ async def test_the_backend_is_asked_once_which_spellings_are_special(serve, back
     assert posts() - before == 1
 
 
+async def test_spellings_are_looked_up_in_the_order_of_the_request(serve, backend):
+    backend.owner = "llamacpp"
+    asked = []
+
+    async def tokenize(request):
+        asked.append((await request.json())["content"])
+        return web.json_response({"tokens": []})
+
+    backend.routes["/tokenize"] = tokenize
+    tags = " ".join(f"<tag{number}>" for number in range(100))
+    await (await serve()).chat(**after_reading(tags))
+    assert tags in asked
+
+
 @pytest.mark.parametrize("owner", ["vllm", "sglang"])
 async def test_a_token_inside_another_tag_is_still_found(serve, backend, owner):
     backend.owner = owner
