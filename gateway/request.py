@@ -101,7 +101,7 @@ class ChatRequest(BaseModel):
     def given(self) -> Json:
         """Return a shallow copy of the fields that the client sent, known or not."""
         extra = self.model_extra or {}
-        fields = {name: getattr(self, name) for name in self.model_fields_set - extra.keys()}
+        fields = {name: getattr(self, name) for name in sorted(self.model_fields_set - extra.keys())}
         return fields | extra
 
     @property

@@ -35,7 +35,7 @@ async def _ask_llama_server(post: Post, spellings: Collection[str]) -> set[str]:
 
 async def _ask_vllm(post: Post, spellings: Collection[str]) -> set[str]:
     """Return the tokens that are matched whole, since vLLM does not show which of them are special."""
-    ids = await _whole_token_ids(post, set(spellings) - _USUALLY_PLAIN)
+    ids = await _whole_token_ids(post, [each for each in spellings if each not in _USUALLY_PLAIN])
     if not ids:
         return set()
     return usual_spellings((await post("/detokenize", {"tokens": ids}))["prompt"])

@@ -103,7 +103,7 @@ def _validate(values: _Values, sources: Mapping[str, str]) -> Settings:
 
 def _read_variables() -> _Values:
     values: _Values = {}
-    for field in Settings.model_fields.keys() - _NOT_FROM_VARIABLES:
+    for field in sorted(Settings.model_fields.keys() - _NOT_FROM_VARIABLES):
         text = _read_variable(field)
         if text and is_repeatable(field):
             values[field] = read_list(text, variable_of(field))

@@ -110,7 +110,7 @@ class Expression:
             raise ValueError(
                 "`optMap`, `optFlatMap` and `sortBy` are not supported; use `[?value].exists(x, ...)`"
             )
-        for variable, key in self.reads.members:
+        for variable, key in sorted(self.reads.members):
             if key not in (known := CALL_FIELDS.get(variable, [key])):
                 raise ValueError(f"a call in `{variable}` has no field {key!r}.{did_you_mean(key, known)}")
         for name in sorted(outline.keys_of("does") - set(_DOES_FIELDS)):
@@ -124,7 +124,7 @@ class Expression:
 
     def rely_on(self, derived: "Mapping[str, Expression]") -> None:
         """Add the reads of the derived values that this uses. Raises ValueError for an undefined one."""
-        for variable, name in self.reads.members:
+        for variable, name in sorted(self.reads.members):
             if variable == "derived" and name != ANY and name not in derived:
                 raise ValueError(f"`derived` has no {name!r}.{did_you_mean(name, derived)}")
         for name in self.reads.derived(derived):

@@ -291,9 +291,8 @@ class Facts:
             if key == ANY:
                 return Failure(f"a member of `{variable}` cannot be read")
             return Failure(f"no key `{key}`", missing_key=key)
-        for path in self._mistyped:
-            if expression.reads.probes_any([path]):
-                return _mistyped_failure(path)
+        if probed := [path for path in self._mistyped if expression.reads.probes_any([path])]:
+            return _mistyped_failure(min(probed, key=str))
         before = SURROUNDINGS.set(self._reply.surroundings)
         try:
             return expression.evaluate(activation)

@@ -42,7 +42,7 @@ def with_vars(policy: Policy, assignments: Sequence[str], *, for_examples: bool 
 
 def check_declared(assignments: Iterable[str], policies: Iterable[Policy]) -> None:
     """Raise SetupError for a name that no policy has, since a misspelt one would leave the default."""
-    declared = {name for policy in policies for name in policy.vars}
+    declared = [name for policy in policies for name in policy.vars]
     for name, _ in map(_split, assignments):
         if name not in declared:
             hint = did_you_mean(name, declared)

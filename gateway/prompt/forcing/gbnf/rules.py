@@ -82,7 +82,7 @@ class Rules:
         There is a rule for each beginning of a marker with which the text so far may end.
         """
         following: dict[str, set[str]] = defaultdict(set, {"": {"\n"}})  # GBNF has no empty class
-        for marker in markers:
+        for marker in sorted(markers):
             for length, character in enumerate(marker):
                 following[marker[:length]].add(character)
         names = {begun: self.new_name() for begun in following}
