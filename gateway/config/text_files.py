@@ -27,7 +27,18 @@ def expand_home(path: str | Path) -> Path:
 
 def read_text(path: Path) -> str:
     """Return a file's text. Raises SetupError."""
+    return decode_text(read_bytes(path), path)
+
+
+def read_bytes(path: Path) -> bytes:
+    """Return a file's content, for `decode_text`. Raises SetupError."""
     with _open_text(path) as file:
+        return file.buffer.read()
+
+
+def decode_text(content: bytes, path: Path) -> str:
+    """Return the text of the file at `path`, which has been read already. Raises SetupError."""
+    with _open_text(path, io.BytesIO(content)) as file:
         text = file.read()
     if invalid := _INVALID_BYTE.search(text):
         line = text.count("\n", 0, invalid.start()) + 1

@@ -143,14 +143,15 @@ async def gateway_here(**settings):
 
 
 @asynccontextmanager
-async def gateway_process(*flags, log, wait_for="/ready", **spawn):
-    """The real command. `log` is the path of a file for its output."""
+async def gateway_process(*flags, log, wait_for="/ready", tls=None, **spawn):
+    """The real command. `log` is the path of a file for its output, and `tls` a client's context."""
     port = free_port()
+    url = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
     with log.open("wb") as sink:
         command = [*TURNGATE, "serve", "--port", str(port), *map(str, flags)]
         process = await asyncio.create_subprocess_exec(*command, stdout=sink, stderr=sink, **spawn)
     try:
-        async with _session(f"http://127.0.0.1:{port}") as http:
+        async with _session(url, tls) as http:
 
             async def answers():
                 assert process.returncode is None, log.read_text()
@@ -159,7 +160,7 @@ async def gateway_process(*flags, log, wait_for="/ready", **spawn):
                         return response.status == 200
 
             await eventually(answers, seconds=300)
-            yield Gateway(f"http://127.0.0.1:{port}", http, process)
+            yield Gateway(url, http, process)
     finally:
         with suppress(ProcessLookupError):
             process.kill()
@@ -176,5 +177,5 @@ async def eventually(check, seconds=10):
             await asyncio.sleep(0.02)
 
 
-def _session(url):
-    return aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0))
+def _session(url, tls=None):
+    return aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0, ssl=tls or True))

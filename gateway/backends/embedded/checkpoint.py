@@ -5,7 +5,9 @@ from pathlib import Path
 
 from gateway.backends.embedded.architectures import LlamaConfig, read_config
 from gateway.backends.embedded.vocabulary import Vocabulary, read_vocabulary
-from gateway.backends.models.files import TEMPLATE_FILES, read_chat_template, read_json_object
+from gateway.backends.models.files import read_chat_template
+from gateway.backends.models.folder import TEMPLATE_FILES, ModelFolder, parse_json_object
+from gateway.config.text_files import read_text
 from gateway.errors import SetupError
 from gateway.jsontext import Json
 
@@ -33,10 +35,11 @@ def read_checkpoint(name: str, folder: Path) -> Checkpoint:
     try:
         raw_config = _read_required(folder / "config.json")
         config = read_config(raw_config)
-        options = read_json_object(folder / "tokenizer_config.json")
+        files = ModelFolder.read(folder)
+        options = files.json_object("tokenizer_config.json")
         tokenizer = _read_required(folder / "tokenizer.json")
         vocabulary = read_vocabulary(tokenizer, options, raw_config, config.vocab_size)
-        template = read_chat_template(folder, options)
+        template = read_chat_template(files, options)
         return Checkpoint(name, folder, config, vocabulary, template, _weight_files(folder))
     except ValueError as error:
         raise cannot_convert(name, error) from None
@@ -49,7 +52,7 @@ def cannot_convert(name: str, cause: object) -> SetupError:
 def _read_required(path: Path) -> Json:
     if not path.exists():
         raise ValueError(f"it has no {path.name}")
-    return read_json_object(path)
+    return parse_json_object(read_text(path), path)
 
 
 def _weight_files(folder: Path) -> list[str]:

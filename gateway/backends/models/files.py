@@ -1,29 +1,20 @@
-"""Reads a model's tokenizer, config and chat template from a folder or the hub, without its weights."""
+"""Parses a model's tokenizer, config and chat template."""
 
-import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gateway import jsontext
-from gateway.config.text_files import expand_home, read_text
+from gateway.backends.models.folder import JINJA_FILES, ModelFolder, read_folder
+from gateway.config.text_files import read_text
 from gateway.errors import SetupError
 from gateway.jsontext import Json
 from gateway.prompt.clean import Conversation
 from gateway.prompt.template import ChatTemplate, TemplateError
 from gateway.prompt.tokens.tokenizer import AddedToken, Tokenizer
 
-_JINJA_FILES = ("additional_chat_templates/tool_use.jinja", "chat_template.jinja")  # in order of preference
-TEMPLATE_FILES = (*_JINJA_FILES, "chat_template.json")
-_FILES = (
-    *TEMPLATE_FILES,
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "config.json",
-    "generation_config.json",
-)
 # transformers writes 1e30 where a tokenizer has no limit.
 _LONGEST_REAL_CONTEXT = 10**9
 # The defaults without a tokenizer. Templates add these to strings, which fails if they are undefined.
@@ -46,9 +37,16 @@ class ModelFiles:
     template: ChatTemplate | None = None  # the one in use, which `load_model_files` compiles
 
 
-def load_model_files(tokenizer: str | None, chat_template: str | None) -> ModelFiles:
-    """Load the files that `--tokenizer` and `--chat-template` name, and compile the template."""
-    files = load_tokenizer(tokenizer) if tokenizer else ModelFiles(variables=_UNKNOWN_TOKENS)
+def load_model_files(
+    tokenizer: str | None, chat_template: str | None, folders: Mapping[str, ModelFolder] = {}
+) -> ModelFiles:
+    """Load the files that `--tokenizer` and `--chat-template` name, and compile the template.
+
+    `folders` are the tokenizers that have been read already.
+    """
+    files = ModelFiles(variables=_UNKNOWN_TOKENS)
+    if tokenizer:
+        files = load_tokenizer(tokenizer, folders.get(tokenizer))
     if chat_template:
         return replace(files, template=load_template(chat_template, files.variables))
     if files.chat_template is None:
@@ -95,19 +93,19 @@ def _prints_messages(template: ChatTemplate) -> bool:
     return False
 
 
-def load_tokenizer(repo_or_folder: str) -> ModelFiles:
-    """Read the tokenizer and the files beside it. Raises SetupError, with the cause."""
-    folder = _locate(repo_or_folder)
-    config = read_json_object(folder / "tokenizer_config.json")
-    model_config = read_json_object(folder / "config.json")
-    token_settings = read_json_object(folder / "special_tokens_map.json") | config
+def load_tokenizer(repo_or_folder: str, folder: ModelFolder | None = None) -> ModelFiles:
+    """Load the tokenizer and the files beside it, from `folder` if that is given. Raises SetupError."""
+    folder = folder or read_folder(repo_or_folder)
+    config = folder.json_object("tokenizer_config.json")
+    model_config = folder.json_object("config.json")
+    token_settings = folder.json_object("special_tokens_map.json") | config
     variables = _named_tokens(token_settings)
-    tokenizer = _read_tokenizer(folder / "tokenizer.json", token_settings, variables)
+    tokenizer = _read_tokenizer(folder, token_settings, variables)
     template = read_chat_template(folder, config)
     if tokenizer is None and template is None and not config:
         raise SetupError(f"{repo_or_folder} has no tokenizer.json, tokenizer_config.json or chat template.")
 
-    generation_config = read_json_object(folder / "generation_config.json")
+    generation_config = folder.json_object("generation_config.json")
     listed = generation_config.get("eos_token_id", model_config.get("eos_token_id"))
     end_ids = listed if isinstance(listed, list) else [listed]
     if tokenizer and "eos_token" in variables:
@@ -122,48 +120,8 @@ def load_tokenizer(repo_or_folder: str) -> ModelFiles:
     )
 
 
-def _locate(repo_or_folder: str) -> Path:
-    path = expand_home(repo_or_folder)
-    if path.is_dir():
-        return path
-    if path.exists():
-        raise SetupError(f"{repo_or_folder} is a file. Give the folder that holds the tokenizer's files.")
-    if repo_or_folder.startswith(("/", ".", "~")) or repo_or_folder.count("/") > 1:
-        raise SetupError(f"The tokenizer folder {repo_or_folder} does not exist.")
-
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    try:
-        with disable_progress_bars():  # the files are small, and standard error may be a JSON log
-            return Path(snapshot_download(repo_or_folder, allow_patterns=list(_FILES)))
-    except Exception as error:  # the hub's errors, its HTTP client's and the disk's share no base
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise SetupError(
-            f"The tokenizer {repo_or_folder} is not a folder, and the hub did not give it: {cause}"
-        ) from None
-
-
-def _read_text(path: Path) -> str | None:
-    return read_text(path) if path.exists() else None
-
-
-def read_json_object(path: Path) -> Json:
-    """Return the object in a JSON file, or an empty one if there is no such file. Raises SetupError."""
-    text = _read_text(path)
-    if text is None:
-        return {}
-    try:
-        value = json.loads(text)  # model configs may hold Infinity
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"{path} is not JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise SetupError(f"{path} must hold a JSON object.")
-    return value
-
-
-def _read_tokenizer(path: Path, settings: Json, variables: dict[str, str]) -> Tokenizer | None:
-    definition = _read_text(path)
+def _read_tokenizer(folder: ModelFolder, settings: Json, variables: dict[str, str]) -> Tokenizer | None:
+    definition = folder.text("tokenizer.json")
     if definition is None:
         return None
     special = list(variables.values())
@@ -171,9 +129,9 @@ def _read_tokenizer(path: Path, settings: Json, variables: dict[str, str]) -> To
         if isinstance(settings.get(key), list):
             special += filter(None, map(_spelling, settings[key]))
     try:
-        return Tokenizer(definition, _added_tokens(settings, path.parent), special)
+        return Tokenizer(definition, _added_tokens(settings, folder.path), special)
     except ValueError as error:
-        raise SetupError(f"{path} is not a tokenizer: {error}") from None
+        raise SetupError(f"{folder.path / 'tokenizer.json'} is not a tokenizer: {error}") from None
 
 
 def _added_tokens(settings: Json, folder: Path) -> list[AddedToken]:
@@ -205,14 +163,12 @@ def _spelling(token: Any) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def read_chat_template(folder: Path, config: Json) -> str | None:
+def read_chat_template(folder: ModelFolder, config: Json) -> str | None:
     """Return the folder's chat template, preferring one for tool use. `config` is tokenizer_config.json."""
-    for name in _JINJA_FILES:
-        if source := _read_text(folder / name):
+    for name in JINJA_FILES:
+        if source := folder.text(name):
             return source
-    template = config.get("chat_template") or read_json_object(folder / "chat_template.json").get(
-        "chat_template"
-    )
+    template = config.get("chat_template") or folder.json_object("chat_template.json").get("chat_template")
     if isinstance(template, list):
         template = {
             str(entry.get("name")): entry.get("template") for entry in template if isinstance(entry, dict)
@@ -220,7 +176,9 @@ def read_chat_template(folder: Path, config: Json) -> str | None:
     if isinstance(template, dict):
         template = template.get("tool_use") or template.get("default") or template
     if template is not None and not isinstance(template, str):
-        raise SetupError(f"{folder}: chat_template must be text, or name a 'tool_use' or 'default' template.")
+        raise SetupError(
+            f"{folder.path}: chat_template must be text, or name a 'tool_use' or 'default' template."
+        )
     return template
 
 

@@ -1,10 +1,10 @@
 """Tracks whether the backend is up and which models it serves. It may start late, or restart with others."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from gateway.backends.dialects import DIALECTS, Dialect
@@ -14,6 +14,7 @@ from gateway.backends.faults import BackendError, backend_fault
 from gateway.backends.http import Headers
 from gateway.backends.models import Profile, check_parsers, resolve_profile
 from gateway.backends.models.files import load_model_files
+from gateway.backends.models.folder import ModelFolder
 from gateway.backends.models.names import ModelNames, ResolvedModel
 from gateway.backends.models.resolve import check_mode, shortest
 from gateway.backends.name_variants import spelled_among
@@ -36,14 +37,19 @@ _KEY_REFUSED = "The backend refused turngate's probe as unauthorized: give its k
 
 class Catalog:
     def __init__(
-        self, settings: Settings, probe: BackendProbe, metrics: Metrics, apis: tuple[str, ...]
+        self,
+        settings: Settings,
+        probe: BackendProbe,
+        metrics: Metrics,
+        apis: tuple[str, ...],
+        folders: Mapping[str, ModelFolder] = {},
     ) -> None:
         """Read the models' files. Raises SetupError for every mistake that can be found without a backend."""
         self.probe = probe
         self._settings = settings
         self._metrics = metrics
         self._apis = apis
-        self._files = cache(load_model_files)
+        self._files = cache(partial(load_model_files, folders=folders))
         self._default_dialect = DIALECTS.get(settings.backend_kind, DIALECTS["generic"])
         self._last_probe = ProbeResult(self._default_dialect, {})
         self.names = ModelNames(settings, self._default_dialect, {})
@@ -212,6 +218,7 @@ class Catalog:
             models = self._models  # if the backend changes meanwhile, the result is not kept
             if resolved in models:
                 return models[resolved]
+            identity = (self._last_probe.identity, resolved)
             try:
                 profile = await asyncio.to_thread(self._profile, resolved, self._last_probe, self.names)
                 if resolved.listed:
@@ -221,7 +228,7 @@ class Catalog:
                 raise ApiError(503, problem, code="backend_not_ready") from None
             except BackendError as error:
                 raise _not_ready(error) from None
-            model = LiveModel(resolved.label or OTHER_MODEL, profile, self.probe, self._metrics)
+            model = LiveModel(resolved.label or OTHER_MODEL, profile, identity, self.probe, self._metrics)
             models[resolved] = model
         self._metrics.start_model(model.label, self._apis)
         model.log_profile()

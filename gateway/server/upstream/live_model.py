@@ -1,8 +1,10 @@
 """A served model while the server runs: its profile, and what traffic has since shown about its backend."""
 
 import asyncio
+import json
 import time
 from dataclasses import dataclass, field
+from hashlib import sha256
 
 from gateway.backends.http import Headers
 from gateway.backends.models import Profile
@@ -33,6 +35,7 @@ _CUTS_UNSEEN = (
 class LiveModel:
     label: str
     profile: Profile
+    _identity: object  # of the backend and the model; the same in every worker
     _probe: BackendProbe
     _metrics: Metrics
     _parserless_until: float = 0
@@ -46,6 +49,8 @@ class LiveModel:
 
     def __post_init__(self) -> None:
         self.special_tokens = SpecialTokens(self.profile, self._probe)
+        digest = sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()
+        self._split_finding = f"splits-reasoning-{digest}"
 
     def log_profile(self) -> None:
         profile = self.profile
@@ -82,7 +87,7 @@ class LiveModel:
         return BackendHints(
             opening,
             self._parserless_until > now,
-            self._splits_reasoning,
+            self._splits_reasoning or self._probe.is_shared_finding(self._split_finding),
             self._refuses_budget_until > now,
             overflows,
             self._usable_context if self._usable_context_until > now else None,
@@ -123,8 +128,10 @@ class LiveModel:
             self._log_once("warning", "nobody_parses", _NOBODY_PARSES)
         # A backend with a reasoning parser sends no reasoning field after an empty thought, and the answer
         # would then pass for reasoning. If the operator has named a parser, the output is raw.
-        if split_reasoning and self.profile.settings.reasoning_parser == "auto":
+        is_news = split_reasoning and not self._splits_reasoning
+        if is_news and self.profile.settings.reasoning_parser == "auto":
             self._splits_reasoning = True
+            self._probe.share_finding(self._split_finding)
         if (parsed_calls or split_reasoning) and self.profile.dialect.supports_tags:
             self._log_once(
                 "info",

@@ -66,6 +66,13 @@ class BackendProbe:
         """Forget what earlier probes found, because the backend may have restarted."""
         self.contexts.clear()
 
+    def share_finding(self, finding: str) -> None:
+        """Tell the other workers what a reply has shown of the backend. A single process has none."""
+
+    def is_shared_finding(self, finding: str) -> bool:
+        """Return whether any worker has passed this to `share_finding`."""
+        return False
+
     async def fetch(
         self,
         path: str,

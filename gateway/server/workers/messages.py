@@ -12,6 +12,7 @@ from gateway.errors import ApiError
 from gateway.jsontext import Json
 from gateway.policy.loading.files import PolicyText
 from gateway.server.upstream.probe import ProbeResult
+from gateway.server.workers.startup_files import StartupFiles
 
 _LENGTH_BYTES = 4
 
@@ -33,6 +34,7 @@ class Setup:
 
     index: int
     settings: Settings
+    files: StartupFiles
     policies: PolicyVersion
     shared_directory: Path
     logs_to_terminal: bool
@@ -116,7 +118,7 @@ class Channel:
         """Queue a message. It is dropped if the other process has ended."""
         if not self._writer.is_closing():
             data = pickle.dumps(message)
-            self._writer.write(len(data).to_bytes(_LENGTH_BYTES) + data)
+            self._writer.writelines([len(data).to_bytes(_LENGTH_BYTES), data])
 
     async def receive(self) -> Message | None:
         """Return the next message, or None once the channel has closed."""

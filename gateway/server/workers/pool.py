@@ -19,6 +19,7 @@ from gateway.server.workers.metrics import CombinedMetrics
 from gateway.server.workers.probing import Prober
 from gateway.server.workers.process import WorkerProcess, worker_process
 from gateway.server.workers.shared_memory import SharedCounts
+from gateway.server.workers.startup_files import StartupFiles
 
 _SILENCE_SECONDS = 60  # a worker that sends no sign of life for this long is replaced
 _MAX_RETRY_SECONDS = 60  # the pause after a failed start doubles up to this, since each start is costly
@@ -30,6 +31,7 @@ class WorkerPool:
     def __init__(
         self,
         settings: Settings,
+        files: StartupFiles,
         policies: PolicySet,
         metrics: Metrics,
         probe: BackendProbe,
@@ -40,6 +42,7 @@ class WorkerPool:
         self.distributor = Distributor(self.counts)
         self.started = asyncio.Event()  # all workers serve
         self._settings = settings
+        self._files = files
         self._policies = policies
         self._log_output = log_output
         self._directory = directory
@@ -137,14 +140,20 @@ class WorkerPool:
     def _send_setup(self, index: int, worker: WorkerProcess) -> None:
         is_terminal = self._log_output.is_terminal
         setup = messages.Setup(
-            index, self._settings, self._policy_version, self._directory, is_terminal, bytes(SEAL_KEY)
+            index,
+            self._settings,
+            self._files,
+            self._policy_version,
+            self._directory,
+            is_terminal,
+            bytes(SEAL_KEY),
         )
         worker.channel.send(setup)
         if self._is_ending.is_set():
             worker.channel.send(messages.Drain())
 
     async def _answer_messages(self, index: int, worker: WorkerProcess) -> None:
-        """Answer a worker until it ends or falls silent. Start-up has no deadline, as it may download."""
+        """Answer a worker until it ends or falls silent. Start-up has no deadline, as it may be slow."""
         while True:
             receiving = asyncio.create_task(worker.channel.receive())
             if worker.is_serving and not await _ends_within(receiving, _SILENCE_SECONDS):

@@ -2,8 +2,10 @@
 
 import asyncio
 import copy
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from gateway.backends.http import HttpClient
 from gateway.config import Settings
@@ -55,11 +57,12 @@ class Prober:
 
 
 class SharedProbe(BackendProbe):
-    """A worker's side. Only the recurring probe is shared: a model's description is fetched once."""
+    """A worker's side. It fetches each model's description itself, since that happens only once."""
 
-    def __init__(self, settings: Settings, client: HttpClient, channel: Channel) -> None:
+    def __init__(self, settings: Settings, client: HttpClient, channel: Channel, directory: Path) -> None:
         super().__init__(settings, client)
         self._channel = channel
+        self._directory = directory
         self._last_seen = 0
         self._restarts = 0
         self._last_read: ProbeOutcome | None = None
@@ -76,6 +79,14 @@ class SharedProbe(BackendProbe):
         super().forget_backend()
         if self._last_read:  # a new worker has no reason to suspect anything
             self._restarts = self._last_read.restarts + 1
+
+    def share_finding(self, finding: str) -> None:
+        """Leave an empty file. Unlike a message, it holds at once, and for workers that start later."""
+        with suppress(OSError):  # the others then find out from their own replies
+            (self._directory / finding).touch()
+
+    def is_shared_finding(self, finding: str) -> bool:
+        return os.access(f"{self._directory}/{finding}", os.F_OK)  # for each request, and Path is slower
 
     async def run(self) -> ProbeResult:
         if self._unread is None:

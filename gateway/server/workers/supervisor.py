@@ -22,7 +22,7 @@ from gateway.server.upstream.probe import BackendProbe
 from gateway.server.workers.connections import Kind
 from gateway.server.workers.pool import WorkerPool
 from gateway.server.workers.shared_memory import shared_directory
-from gateway.server.workers.templates import with_copied_templates
+from gateway.server.workers.startup_files import StartupFiles, with_copied_templates
 
 _Ports = dict[Kind, list[socket.socket]]
 
@@ -39,11 +39,13 @@ async def supervise_workers(settings: Settings) -> None:
         policies = Policies(settings, metrics)
         settings = with_embedded_model(settings, stack)
         ports = await _open_ports(settings, stack)
+        files = StartupFiles.read(settings)
         client = HttpClient(settings.backend or "")
         stack.callback(client.close)
         directory = Path(stack.enter_context(shared_directory(settings.workers)))
         settings = with_copied_templates(settings, directory)
-        pool = WorkerPool(settings, policies, metrics, BackendProbe(settings, client), log_output, directory)
+        probe = BackendProbe(settings, client)
+        pool = WorkerPool(settings, files, policies, metrics, probe, log_output, directory)
         counts = pool.counts
         metrics.in_flight.set_function(lambda: sum(counts.requests))
         metrics.request_memory.set_function(lambda: sum(counts.receiving_bytes) + sum(counts.serving_bytes))

@@ -22,7 +22,6 @@ from gateway.policy.question import SEAL_KEY
 from gateway.server.background import start_background_task, watch_loop_lag
 from gateway.server.http.listener import Listener, has_temporary_connection
 from gateway.server.http.self_check import check_small_replies
-from gateway.server.http.tls import tls_context
 from gateway.server.limits.admission import Admission
 from gateway.server.limits.cgroup import memory_limit
 from gateway.server.limits.counter import LimitCounter
@@ -62,17 +61,26 @@ class Worker:
             divert=partial(divert_common_events, channel),
         )
         stack.callback(log_output.close)
-        self._tls = tls_context(settings)
+        self._tls = setup.files.tls_context(settings, setup.shared_directory)
         self._policy_version = setup.policies.number
         policies = PolicySet(settings, setup.policies.texts)
         receiving = LimitCounter(counts.receiving_bytes, setup.index)
         serving = LimitCounter(counts.serving_bytes, setup.index)
         memory = MemoryBudget(settings.max_request_memory, memory_limit(), receiving, serving)
         admission = Admission(settings.max_requests, memory, LimitCounter(counts.requests, setup.index))
-        self._probe = SharedProbe(settings, HttpClient(settings.backend or ""), channel)
+        client = HttpClient(settings.backend or "")
+        self._probe = SharedProbe(settings, client, channel, setup.shared_directory)
         self._services = make_services(
-            settings, metrics, policies, admission, self._probe, stack, workers=self
+            settings,
+            metrics,
+            policies,
+            admission,
+            self._probe,
+            stack,
+            workers=self,
+            folders=setup.files.tokenizers,
         )
+        setup.files.tokenizers.clear()  # they are parsed now, and their texts are large
         routes = Routes(self._services)
         self._listener = Listener(routes.handle, settings.client_timeout)
         self._metrics_listener = Listener(routes.handle_metrics_port, settings.client_timeout)
@@ -215,7 +223,7 @@ def _clean_up_if_orphaned(connections: socket.socket, shared_directory: str, *, 
 def _main(channel_descriptor: str, connections_descriptor: str, shared_directory: str) -> None:
     connections = socket.socket(fileno=int(connections_descriptor))
     clean_up = partial(_clean_up_if_orphaned, connections, shared_directory)
-    # In a thread, since start-up blocks the event loop, for as long as a download takes.
+    # In a thread, since start-up blocks the event loop.
     threading.Thread(target=partial(clean_up, wait=True), name="supervisor", daemon=True).start()
     try:
         uvloop.run(_work(socket.socket(fileno=int(channel_descriptor)), connections))

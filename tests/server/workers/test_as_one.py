@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.server.http.test_listening import self_signed, trusting
-from tests.support.backend import answers
+from tests.support.backend import Output, answers, renders
 from tests.support.faults import CALL, CHAT, TOOLS, Generation, chat_body
 from tests.support.gateway import TURNGATE, USER, eventually, free_port, gateway_here, hermes, tool
 from tests.support.workers import workers_running
@@ -87,6 +87,23 @@ async def test_the_backend_is_probed_once_for_all_and_all_learn_its_state(backen
     assert [line["model"] for line in workers.lines("model")] == ["m", "new"]  # one restart, and not one each
     assert len(workers.lines("not_ready")) == 1
     assert [line["models"] for line in workers.lines("ready")] == [["m"], ["new"]]
+
+
+async def test_what_one_reply_shows_of_the_backends_parser_holds_for_all_until_it_changes(backend, tmp_path):
+    async def all_say(field):
+        return all([getattr((await client.chat()).said, field) == "Paris." for client in clients])
+
+    renders(backend)
+    backend.say(Output("First.", reasoning="Hm."), "Paris.")
+    async with workers_running(backend, tmp_path) as workers:
+        client, worker = await workers.connect()
+        await client.chat()
+        await workers.replace(worker)
+        clients = (await workers.one_client_each()).values()
+        assert await all_say("content")  # the backend has split off an empty thought
+
+        backend.context_length += 1  # another server, whose output may be raw
+        await eventually(lambda: all_say("reasoning"), seconds=60)
 
 
 async def test_limits_are_those_of_the_whole(backend, tmp_path):

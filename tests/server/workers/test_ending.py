@@ -5,23 +5,42 @@ import itertools
 import json
 import os
 import signal
-import subprocess
 from collections import Counter
 from pathlib import Path
 
 import aiohttp
 import psutil
+import pytest
 
 from gateway.backends.embedded import CHATML
+from tests.server.http.test_listening import said_over_tls, self_signed, trusting
 from tests.support.backend import Output
 from tests.support.faults import CALL, CHAT, TOOLS, Generation, chat_body
-from tests.support.gateway import TURNGATE, Gateway, Said, eventually, hermes
+from tests.support.gateway import Gateway, Said, eventually, hermes
+from tests.support.models import write_tokenizer
 from tests.support.workers import workers_running
 
 
 def write_policy(path, closed_port):
     rule = {"name": "closed", "when": f"args.port == '{closed_port}'", "action": "deny", "message": "Closed."}
     path.write_text(json.dumps({"version": 1, "rules": [rule]}))
+
+
+def template_flag(folder):
+    (folder / "template.jinja").write_text(CHATML)
+    return "--chat-template", folder / "template.jinja"
+
+
+def shared_folder(workers):
+    maps = psutil.Process(workers.gateway.process.pid).memory_maps()
+    [counts] = {each.path for each in maps if each.path.endswith("/counts")}
+    return Path(counts).parent
+
+
+def copied_template(workers):
+    """Return the one file that a new worker reads, and so the way to make its start-up fail."""
+    [copy] = shared_folder(workers).glob("*.jinja")
+    return copy
 
 
 async def read_until_error(gateway):
@@ -232,37 +251,27 @@ async def test_a_worker_that_is_told_to_stop_finishes_its_requests_and_is_replac
         await eventually(lambda: len(workers.lines("worker_started")) == 3, seconds=120)
 
 
-async def test_a_supervisor_killed_at_start_up_leaves_nothing_behind(backend, tmp_path):
-    def counts_files():
-        return {each.path for each in supervisor.memory_maps() if each.path.endswith("/counts")}
-
-    os.mkfifo(tmp_path / "tokenizer_config.json")  # reading it hangs, as a download may
-    flags = ("--backend", backend.url, "--port", "0", "--workers", "2", "--tokenizer", tmp_path)
-    process = await asyncio.create_subprocess_exec(*TURNGATE, "serve", *flags, stderr=subprocess.DEVNULL)
-    supervisor = psutil.Process(process.pid)
-    started = []
-    try:
-        with await asyncio.to_thread((tmp_path / "tokenizer_config.json").open, "w"):
-            started = supervisor.children()
-            [counts] = counts_files()
-            process.kill()
-            await eventually(lambda: all(map(has_ended, started)), seconds=60)
-        assert not await asyncio.to_thread(Path(counts).parent.exists)
-    finally:
-        for each in (supervisor, *started):
-            if not has_ended(each):
-                each.kill()
-        await process.wait()
+async def test_a_supervisor_killed_while_a_worker_starts_leaves_nothing_behind(backend, tmp_path):
+    async with workers_running(backend, tmp_path, *template_flag(tmp_path)) as workers:
+        copy = copied_template(workers)
+        copy.unlink()
+        os.mkfifo(copy)  # reading it hangs
+        workers.processes()[0].kill()
+        with await asyncio.to_thread(copy.open, "w"):
+            processes = workers.processes()
+            workers.gateway.process.kill()
+            await eventually(lambda: all(map(has_ended, processes)), seconds=60)
+        await workers.gateway.process.wait()
+        assert not await asyncio.to_thread(copy.parent.exists)
 
 
 async def test_successors_keep_the_template_and_keys_that_turngate_started_with(backend, tmp_path):
-    template, keys = tmp_path / "template.jinja", tmp_path / "keys"
-    template.write_text(CHATML)
+    keys = tmp_path / "keys"
     keys.write_text("key\n")
     async with workers_running(
-        backend, tmp_path, "--chat-template", template, "--api-key-file", keys
+        backend, tmp_path, *template_flag(tmp_path), "--api-key-file", keys
     ) as workers:
-        template.write_text("{% if")
+        (tmp_path / "template.jinja").write_text("{% if")
         keys.unlink()
         for worker in workers.processes():
             worker.kill()
@@ -275,11 +284,36 @@ async def test_successors_keep_the_template_and_keys_that_turngate_started_with(
             assert (await client.chat(headers={"Authorization": "Bearer key"})).status == 200
 
 
+@pytest.mark.parametrize("setting", ["tokenizer: {}", "models: {{m: {{tokenizer: {}}}}}"])
+async def test_a_successor_keeps_the_tokenizer_that_turngate_started_with(backend, tmp_path, setting):
+    folder = write_tokenizer(tmp_path / "model")
+    (tmp_path / "settings.yaml").write_text(setting.format(folder))
+    backend.say("Hm.</think>Paris.")
+    async with workers_running(backend, tmp_path, "--config", tmp_path / "settings.yaml") as workers:
+        write_tokenizer(tmp_path / "model", CHATML)  # this template opens no thought
+        await workers.replace(workers.processes()[0])
+        for client in (await workers.one_client_each()).values():
+            assert (await client.chat()).said == Said("Paris.", "Hm.", finish="stop")
+
+
+async def test_a_successor_keeps_the_certificate_that_turngate_started_with(backend, tmp_path):
+    server, client = self_signed(tmp_path, "server"), self_signed(tmp_path, "client")
+    context = trusting(server, client)
+    flags = ["--ssl-certfile", server["ssl_certfile"], "--ssl-keyfile", server["ssl_keyfile"]]
+    flags += ["--ssl-ca-certs", client["ssl_certfile"], "--ssl-cert-reqs", 2]
+    async with workers_running(backend, tmp_path, *flags, tls=context) as workers:
+        for name in ("server", "client"):
+            self_signed(tmp_path, name)
+        for worker in workers.processes():
+            await workers.replace(worker)
+        assert await said_over_tls(workers.gateway, context) == "Hello."
+        files = [each for each in shared_folder(workers).rglob("*") if each.is_file()]
+        assert not [each for each in files if b"PRIVATE KEY" in each.read_bytes()]
+
+
 async def test_a_successor_that_cannot_start_is_tried_ever_more_rarely(backend, tmp_path):
-    config = tmp_path / "tokenizer_config.json"
-    config.write_text(json.dumps({"chat_template": CHATML}))
-    async with workers_running(backend, tmp_path, "--tokenizer", tmp_path) as workers:
-        config.write_text("{")
+    async with workers_running(backend, tmp_path, *template_flag(tmp_path)) as workers:
+        copied_template(workers).write_text("")
         workers.processes()[0].kill()
         await eventually(lambda: len(workers.lines("worker_start_failed")) == 2, seconds=120)
         assert [line["retry_seconds"] for line in workers.lines("worker_start_failed")] == [1, 2]
@@ -290,15 +324,14 @@ async def test_a_successor_that_cannot_start_is_tried_ever_more_rarely(backend, 
             worker.kill()
         assert await asyncio.wait_for(workers.gateway.process.wait(), 120) != 0
         *lines, cause = workers.log.read_text().splitlines()
-        assert "tokenizer_config.json is not JSON" in cause
+        assert "The file is empty" in cause
         workers.log.write_text("\n".join([*lines, ""]))  # only JSON lines, for the last check
 
 
 async def test_a_failed_scrape_ends_no_worker(backend, tmp_path):
     async with workers_running(backend, tmp_path) as workers:
         processes = workers.processes()
-        [counts] = {each.path for each in processes[0].memory_maps() if each.path.endswith("/counts")}
-        Path(counts).with_name("counter_9.db").write_bytes(b"x")
+        (shared_folder(workers) / "counter_9.db").write_bytes(b"x")
         async with workers.gateway.http.get("/metrics") as response:
             assert response.status == 500
         assert (await workers.gateway.chat()).status == 200
