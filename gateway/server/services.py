@@ -9,6 +9,7 @@ from aiohttp import web
 
 from gateway.api.wire import bearer_or_api_key
 from gateway.backends.http import Headers, HttpClient
+from gateway.backends.models.files import ModelFiles
 from gateway.config import Settings
 from gateway.policy.loading.policy_set import PolicySet
 from gateway.server.http.access import Access
@@ -23,13 +24,16 @@ from gateway.server.upstream.catalog import Catalog
 
 
 class WorkerGroup(Protocol):
-    """What the routes need from the other processes under `--workers`."""
+    """What a server needs from the other processes under `--workers`."""
 
     async def scrape(self) -> bytes:
         """Return the metrics of all workers."""
 
     def should_close(self, request: web.BaseRequest) -> bool:
         """Return whether to close the request's connection, so that its client moves to another worker."""
+
+    def load_tokenizer(self, name: str) -> ModelFiles:
+        """Load a tokenizer as the other workers have it. Call it once for each name, from any thread."""
 
 
 @dataclass(frozen=True)

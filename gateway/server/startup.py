@@ -1,12 +1,11 @@
 """The steps of start-up that a single process, a supervisor and a worker have in common."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from gateway.backends.embedded import embedded_server
-from gateway.backends.models.files import load_template
-from gateway.backends.models.folder import ModelFolder
+from gateway.backends.models.files import load_template, load_tokenizer
 from gateway.backends.models.parsers import named_parsers
 from gateway.config import Settings
 from gateway.errors import SetupError
@@ -55,12 +54,11 @@ def make_services(
     *,
     observers: Sequence[ObserverFactory] = (),
     workers: WorkerGroup | None = None,
-    folders: Mapping[str, ModelFolder] = {},
 ) -> Services:
     stack.callback(probe.client.close)
     threads = ThreadPools()
     stack.callback(threads.close)
-    catalog = Catalog(settings, probe, metrics, APIS, folders)
+    catalog = Catalog(settings, probe, metrics, APIS, workers.load_tokenizer if workers else load_tokenizer)
     access = Access(settings.api_key, settings.allow_origin, settings.clients)
     sinks = [sink for make in SINKS if (sink := make(settings, metrics))]
     has_sessions = settings.remember or settings.record

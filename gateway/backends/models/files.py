@@ -1,7 +1,7 @@
 """Parses a model's tokenizer, config and chat template."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -37,16 +37,38 @@ class ModelFiles:
     template: ChatTemplate | None = None  # the one in use, which `load_model_files` compiles
 
 
-def load_model_files(
-    tokenizer: str | None, chat_template: str | None, folders: Mapping[str, ModelFolder] = {}
-) -> ModelFiles:
-    """Load the files that `--tokenizer` and `--chat-template` name, and compile the template.
+def load_tokenizer(repo_or_folder: str, folder: ModelFolder | None = None) -> ModelFiles:
+    """Load the tokenizer and the files beside it, from `folder` if that is given. Raises SetupError."""
+    folder = folder or read_folder(repo_or_folder)
+    config = folder.json_object("tokenizer_config.json")
+    model_config = folder.json_object("config.json")
+    token_settings = folder.json_object("special_tokens_map.json") | config
+    variables = _named_tokens(token_settings)
+    tokenizer = _read_tokenizer(folder, token_settings, variables)
+    template = read_chat_template(folder, config)
+    if tokenizer is None and template is None and not config:
+        raise SetupError(f"{repo_or_folder} has no tokenizer.json, tokenizer_config.json or chat template.")
 
-    `folders` are the tokenizers that have been read already.
-    """
-    files = ModelFiles(variables=_UNKNOWN_TOKENS)
-    if tokenizer:
-        files = load_tokenizer(tokenizer, folders.get(tokenizer))
+    generation_config = folder.json_object("generation_config.json")
+    listed = generation_config.get("eos_token_id", model_config.get("eos_token_id"))
+    end_ids = listed if isinstance(listed, list) else [listed]
+    if tokenizer and "eos_token" in variables:
+        end_ids = [*end_ids, tokenizer.token_id(variables["eos_token"])]
+    return ModelFiles(
+        tokenizer=tokenizer,
+        chat_template=template,
+        variables=variables,
+        end_of_turn_ids=frozenset(token_id for token_id in end_ids if type(token_id) is int),
+        config=config,
+        context_length=_context_length(model_config, config),
+    )
+
+
+def load_model_files(
+    tokenizer: str | None, chat_template: str | None, load: Callable[[str], ModelFiles] = load_tokenizer
+) -> ModelFiles:
+    """Load the files that `--tokenizer` and `--chat-template` name, and compile the template."""
+    files = load(tokenizer) if tokenizer else ModelFiles(variables=_UNKNOWN_TOKENS)
     if chat_template:
         return replace(files, template=load_template(chat_template, files.variables))
     if files.chat_template is None:
@@ -91,33 +113,6 @@ def _prints_messages(template: ChatTemplate) -> bool:
         except TemplateError:
             return True
     return False
-
-
-def load_tokenizer(repo_or_folder: str, folder: ModelFolder | None = None) -> ModelFiles:
-    """Load the tokenizer and the files beside it, from `folder` if that is given. Raises SetupError."""
-    folder = folder or read_folder(repo_or_folder)
-    config = folder.json_object("tokenizer_config.json")
-    model_config = folder.json_object("config.json")
-    token_settings = folder.json_object("special_tokens_map.json") | config
-    variables = _named_tokens(token_settings)
-    tokenizer = _read_tokenizer(folder, token_settings, variables)
-    template = read_chat_template(folder, config)
-    if tokenizer is None and template is None and not config:
-        raise SetupError(f"{repo_or_folder} has no tokenizer.json, tokenizer_config.json or chat template.")
-
-    generation_config = folder.json_object("generation_config.json")
-    listed = generation_config.get("eos_token_id", model_config.get("eos_token_id"))
-    end_ids = listed if isinstance(listed, list) else [listed]
-    if tokenizer and "eos_token" in variables:
-        end_ids = [*end_ids, tokenizer.token_id(variables["eos_token"])]
-    return ModelFiles(
-        tokenizer=tokenizer,
-        chat_template=template,
-        variables=variables,
-        end_of_turn_ids=frozenset(token_id for token_id in end_ids if type(token_id) is int),
-        config=config,
-        context_length=_context_length(model_config, config),
-    )
 
 
 def _read_tokenizer(folder: ModelFolder, settings: Json, variables: dict[str, str]) -> Tokenizer | None:

@@ -1,7 +1,7 @@
 """Tracks whether the backend is up and which models it serves. It may start late, or restart with others."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -13,8 +13,7 @@ from gateway.backends.dialects.llama_router import ModelUnloadedError
 from gateway.backends.faults import BackendError, backend_fault
 from gateway.backends.http import Headers
 from gateway.backends.models import Profile, check_parsers, resolve_profile
-from gateway.backends.models.files import load_model_files
-from gateway.backends.models.folder import ModelFolder
+from gateway.backends.models.files import ModelFiles, load_model_files
 from gateway.backends.models.names import ModelNames, ResolvedModel
 from gateway.backends.models.resolve import check_mode, shortest
 from gateway.backends.name_variants import spelled_among
@@ -42,14 +41,14 @@ class Catalog:
         probe: BackendProbe,
         metrics: Metrics,
         apis: tuple[str, ...],
-        folders: Mapping[str, ModelFolder] = {},
+        load_tokenizer: Callable[[str], ModelFiles],
     ) -> None:
         """Read the models' files. Raises SetupError for every mistake that can be found without a backend."""
         self.probe = probe
         self._settings = settings
         self._metrics = metrics
         self._apis = apis
-        self._files = cache(partial(load_model_files, folders=folders))
+        self._files = cache(partial(load_model_files, load=cache(load_tokenizer)))
         self._default_dialect = DIALECTS.get(settings.backend_kind, DIALECTS["generic"])
         self._last_probe = ProbeResult(self._default_dialect, {})
         self.names = ModelNames(settings, self._default_dialect, {})
@@ -154,8 +153,14 @@ class Catalog:
         try:
             result = await self.probe.run()
         except ApiError:
+            if self.probe.inherited_result:
+                self._adopt(self.probe.inherited_result)
             self._is_stale = True
             raise
+        self._adopt(result)
+
+    def _adopt(self, result: ProbeResult) -> None:
+        """Take a successful probe's result as the backend's state."""
         has_changed = result.identity != self._last_probe.identity
         if has_changed or self._is_stale:
             self._models = {}

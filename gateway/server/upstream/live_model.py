@@ -1,7 +1,6 @@
 """A served model while the server runs: its profile, and what traffic has since shown about its backend."""
 
 import asyncio
-import json
 import time
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -49,7 +48,7 @@ class LiveModel:
 
     def __post_init__(self) -> None:
         self.special_tokens = SpecialTokens(self.profile, self._probe)
-        digest = sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()
+        digest = sha256(ascii(self._identity).encode()).hexdigest()
         self._split_finding = f"splits-reasoning-{digest}"
 
     def log_profile(self) -> None:

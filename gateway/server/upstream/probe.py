@@ -31,6 +31,8 @@ class ProbeResult(NamedTuple):
 class BackendProbe:
     def __init__(self, settings: Settings, client: HttpClient) -> None:
         self.contexts: dict[str, int] = {}  # the context lengths of models that were loaded on demand
+        # For a worker that starts while the backend is busy: what the other workers found before that.
+        self.inherited_result: ProbeResult | None = None
         self._settings = settings
         self.client = client
         self.own_headers = [*bearer(settings.backend_api_key), (b"content-type", b"application/json")]

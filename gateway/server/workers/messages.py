@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from gateway.backends.models.folder import ModelFolder
 from gateway.config import Settings
 from gateway.errors import ApiError
 from gateway.jsontext import Json
@@ -47,6 +48,7 @@ class ProbeOutcome:
     result: ProbeResult | ApiError
     contexts: dict[str, int]
     restarts: int  # how often the backend may have restarted
+    last_success: ProbeResult | None  # None if the backend has been unreachable since
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,14 @@ class MetricsWanted:
 
 
 @dataclass(frozen=True)
+class TokenizerRead:
+    """A tokenizer that the backend has named, for the workers that start later."""
+
+    name: str
+    folder: ModelFolder
+
+
+@dataclass(frozen=True)
 class CommonLogLine:
     """A line that every worker would log alike."""
 
@@ -99,7 +109,7 @@ class CommonLogLine:
 
 
 ToWorker = Setup | PolicyVersion | ProbeOutcome | MetricsText | Drain
-ToSupervisor = StartFailed | Serving | Retiring | ProbeWanted | MetricsWanted | CommonLogLine
+ToSupervisor = StartFailed | Serving | Retiring | ProbeWanted | MetricsWanted | TokenizerRead | CommonLogLine
 Message = ToWorker | ToSupervisor
 
 

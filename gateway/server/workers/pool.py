@@ -176,6 +176,8 @@ class WorkerPool:
                 self._prober.answer(message, worker.channel)
             case messages.MetricsWanted():
                 worker.channel.send(messages.MetricsText(self._scrape()))
+            case messages.TokenizerRead():
+                self._files.tokenizers.setdefault(message.name, message.folder)
             case messages.CommonLogLine():
                 self._common_lines.report(message, index)
 

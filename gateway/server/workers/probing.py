@@ -24,6 +24,9 @@ class Prober:
         self._latest: ProbeOutcome | None = None
         self._number = 0
         self._restarts = 0
+        self._identity: object = None
+        self._changes = 0  # how often the backend has begun to serve something else
+        self._last_success: ProbeResult | None = None
         self._task: asyncio.Task[None] | None = None
 
     def answer(self, wanted: ProbeWanted, channel: Channel) -> None:
@@ -43,17 +46,28 @@ class Prober:
     async def _run(self) -> None:
         result: ProbeResult | ApiError
         try:
-            result = await self._probe.run()
-            # A restart that one worker suspects makes all of them drop what they know of the models.
-            result = result._replace(identity=(result.identity, self._restarts))
+            result = self._last_success = self._with_counted_identity(await self._probe.run())
         except ApiError as error:
             result = error
+            if error.code == "backend_unreachable":
+                self._last_success = None
         except Exception as error:  # the workers wait for an outcome, whatever happens
             log.error("task_failed", task="backend", **describe_exception(error))
             result = ApiError(503, "turngate failed to probe the model server.", code="backend_not_ready")
         self._number += 1
-        self._latest = ProbeOutcome(self._number, result, dict(self._probe.contexts), self._restarts)
+        contexts = dict(self._probe.contexts)
+        self._latest = ProbeOutcome(self._number, result, contexts, self._restarts, self._last_success)
         self._broadcast(self._latest)
+
+    def _with_counted_identity(self, result: ProbeResult) -> ProbeResult:
+        """Identify the backend by counts, so that nothing known of an earlier one ever applies again.
+
+        A restart that one worker suspects thus makes all of them drop what they know of the models.
+        """
+        if result.identity != self._identity:
+            self._identity = result.identity
+            self._changes += 1
+        return result._replace(identity=(self._changes, self._restarts))
 
 
 class SharedProbe(BackendProbe):
@@ -93,6 +107,7 @@ class SharedProbe(BackendProbe):
             self._channel.send(ProbeWanted(self._last_seen, self._restarts))
         outcome = await self._wait_for_outcome()
         self._unread = None
+        self.inherited_result = None if self._last_read else outcome.last_success
         self._last_read = outcome
         if isinstance(outcome.result, ApiError):
             raise copy.copy(outcome.result)

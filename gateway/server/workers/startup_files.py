@@ -25,7 +25,7 @@ _Owner = TypeVar("_Owner", bound=ModelSettings)
 class StartupFiles:
     """The files that stay in the supervisor's memory: a key is secret, and tokenizers could fill /dev/shm."""
 
-    tokenizers: dict[str, ModelFolder]  # by the value of `--tokenizer`
+    tokenizers: dict[str, ModelFolder]  # by folder or hub name; those that the backend names are added later
     tls: dict[str, str] = field(repr=False)  # by setting
 
     @classmethod

@@ -16,6 +16,8 @@ import uvloop
 from aiohttp import web
 
 from gateway.backends.http import HttpClient
+from gateway.backends.models.files import ModelFiles, load_tokenizer
+from gateway.backends.models.folder import read_folder
 from gateway.errors import ApiError, SetupError
 from gateway.policy.loading.policy_set import PolicySet
 from gateway.policy.question import SEAL_KEY
@@ -49,6 +51,7 @@ class Worker:
         self._setup = setup
         self._channel = channel
         self._stack = stack
+        self._loop = asyncio.get_running_loop()
         self._counts = counts = SharedCounts(setup.shared_directory)
         SEAL_KEY[:] = setup.seal_key
         keep_values_in(setup.shared_directory, setup.index)
@@ -71,16 +74,8 @@ class Worker:
         client = HttpClient(settings.backend or "")
         self._probe = SharedProbe(settings, client, channel, setup.shared_directory)
         self._services = make_services(
-            settings,
-            metrics,
-            policies,
-            admission,
-            self._probe,
-            stack,
-            workers=self,
-            folders=setup.files.tokenizers,
+            settings, metrics, policies, admission, self._probe, stack, workers=self
         )
-        setup.files.tokenizers.clear()  # they are parsed now, and their texts are large
         routes = Routes(self._services)
         self._listener = Listener(routes.handle, settings.client_timeout)
         self._metrics_listener = Listener(routes.handle_metrics_port, settings.client_timeout)
@@ -102,7 +97,7 @@ class Worker:
 
     async def scrape(self) -> bytes:
         """Return the metrics of all workers."""
-        answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[bytes | None] = self._loop.create_future()
         self._scrapes.append(answer)
         self._channel.send(messages.MetricsWanted())
         text = await asyncio.shield(answer)
@@ -116,6 +111,15 @@ class Worker:
         """Return whether this worker took the connection in place of one that is back by now."""
         return has_temporary_connection(request) and all(self._counts.is_accepting)
 
+    def load_tokenizer(self, name: str) -> ModelFiles:
+        """Parse the supervisor's copy of a tokenizer. If it has none, read one and pass it on."""
+        if folder := self._setup.files.tokenizers.pop(name, None):  # its texts are too large to keep
+            return load_tokenizer(name, folder)
+        folder = read_folder(name)
+        files = load_tokenizer(name, folder)
+        self._loop.call_soon_threadsafe(self._channel.send, messages.TokenizerRead(name, folder))
+        return files
+
     def _start_serving(self, connections: socket.socket) -> None:
         services = self._services
         stack = self._stack
@@ -127,10 +131,9 @@ class Worker:
         start_background_task("loop_lag", partial(watch_loop_lag, metrics), metrics, stack)
         start_background_task("sign_of_life", self._send_signs_of_life, metrics, stack)
         stack.callback(services.admission.end_all)
-        loop = asyncio.get_running_loop()
         connections.setblocking(False)
-        loop.add_reader(connections, self._receive_connections, connections)
-        stack.callback(loop.remove_reader, connections)
+        self._loop.add_reader(connections, self._receive_connections, connections)
+        stack.callback(self._loop.remove_reader, connections)
 
     def _receive_connections(self, source: socket.socket) -> None:
         for connection, kind in received_connections(source, self._count_closed):

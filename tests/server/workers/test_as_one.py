@@ -102,8 +102,12 @@ async def test_what_one_reply_shows_of_the_backends_parser_holds_for_all_until_i
         clients = (await workers.one_client_each()).values()
         assert await all_say("content")  # the backend has split off an empty thought
 
-        backend.context_length += 1  # another server, whose output may be raw
-        await eventually(lambda: all_say("reasoning"), seconds=60)
+        # Another server, whose output may be raw, and then one that looks like the first.
+        for length in (1000, backend.context_length):
+            backend.context_length = length
+            for client in (*clients, *clients):  # the first answer may be that of an earlier probe
+                await client.readiness()
+            assert await all_say("reasoning")
 
 
 async def test_limits_are_those_of_the_whole(backend, tmp_path):

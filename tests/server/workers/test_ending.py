@@ -6,6 +6,7 @@ import json
 import os
 import signal
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -14,7 +15,7 @@ import pytest
 
 from gateway.backends.embedded import CHATML
 from tests.server.http.test_listening import said_over_tls, self_signed, trusting
-from tests.support.backend import Output
+from tests.support.backend import Output, answers
 from tests.support.faults import CALL, CHAT, TOOLS, Generation, chat_body
 from tests.support.gateway import Gateway, Said, eventually, hermes
 from tests.support.models import write_tokenizer
@@ -294,6 +295,48 @@ async def test_a_successor_keeps_the_tokenizer_that_turngate_started_with(backen
         await workers.replace(workers.processes()[0])
         for client in (await workers.one_client_each()).values():
             assert (await client.chat()).said == Said("Paris.", "Hm.", finish="stop")
+
+
+async def test_a_successor_keeps_the_tokenizer_that_the_backend_named(backend, tmp_path):
+    entry = {"id": "m", "owned_by": "vllm", "root": write_tokenizer(tmp_path / "model")}
+    backend.routes["/v1/models"] = answers({"data": [entry]})
+    async with workers_running(backend, tmp_path, "--mode", "tokens") as workers:
+        for client in (await workers.one_client_each()).values():
+            await client.chat()
+        prompt = backend.requests[-1]["prompt"]
+        write_tokenizer(tmp_path / "model", CHATML)
+        await workers.replace(workers.processes()[0])
+        backend.requests.clear()
+        for client in (await workers.one_client_each()).values():
+            await client.chat()
+        assert [body["prompt"] for body in backend.requests] == [prompt, prompt]
+
+
+async def test_a_successor_serves_a_busy_backend_as_the_others_do(backend, tmp_path):
+    async def wait_for_problem(code):
+        async def is_reported(client):
+            async with client.http.get("/ready") as response:
+                return code in await response.text()
+
+        for client in (await workers.one_client_each()).values():
+            await eventually(partial(is_reported, client))
+
+    async def statuses_after_a_kill():
+        await wait_for_problem("backend_not_ready")
+        await workers.replace(workers.processes()[0])
+        clients = (await workers.one_client_each()).values()
+        assert [await client.readiness() for client in clients] == [503, 503]
+        return [(await client.chat()).status for client in clients]
+
+    async with workers_running(backend, tmp_path) as workers:
+        backend.routes["/health"] = answers({}, 503)
+        assert await statuses_after_a_kill() == [200, 200]
+
+        # A backend that has restarted gets no request until it is ready.
+        await backend.stop()
+        await wait_for_problem("backend_unreachable")
+        await backend.start()
+        assert await statuses_after_a_kill() == [502, 502]
 
 
 async def test_a_successor_keeps_the_certificate_that_turngate_started_with(backend, tmp_path):
