@@ -33,7 +33,7 @@ class WorkerGroup(Protocol):
         """Return whether to close the request's connection, so that its client moves to another worker."""
 
     def load_tokenizer(self, name: str) -> ModelFiles:
-        """Load a tokenizer as the other workers have it. Call it once for each name, from any thread."""
+        """Load a tokenizer as the other workers have it. The caller caches it, and may be in any thread."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from gateway.server.telemetry.logs import log
 from gateway.server.telemetry.metrics import Metrics
 from gateway.server.telemetry.request_result import OTHER_MODEL
 from gateway.server.upstream.live_model import LiveModel
+from gateway.server.upstream.named_tokenizers import NamedTokenizers
 from gateway.server.upstream.probe import PROBE_SECONDS, BackendProbe, ProbeResult
 from gateway.server.upstream.token_check import check_token_mode
 
@@ -32,6 +33,8 @@ _MAX_RELOADS = 2  # other requests may evict a model while it is being probed
 _MAX_WARNED_NAMES = 32
 _MAX_LOGGED_NAME = 128
 _KEY_REFUSED = "The backend refused turngate's probe as unauthorized: give its key with --backend-api-key."
+
+_Loader = Callable[[str | None, str | None], ModelFiles]  # takes a tokenizer and a chat template
 
 
 class Catalog:
@@ -48,7 +51,9 @@ class Catalog:
         self._settings = settings
         self._metrics = metrics
         self._apis = apis
-        self._files = cache(partial(load_model_files, load=cache(load_tokenizer)))
+        self._load_tokenizer = load_tokenizer
+        self._files = _cached_loader(load_tokenizer)
+        self._named_tokenizers = NamedTokenizers[_Loader]()
         self._default_dialect = DIALECTS.get(settings.backend_kind, DIALECTS["generic"])
         self._last_probe = ProbeResult(self._default_dialect, {})
         self.names = ModelNames(settings, self._default_dialect, {})
@@ -161,6 +166,8 @@ class Catalog:
 
     def _adopt(self, result: ProbeResult) -> None:
         """Take a successful probe's result as the backend's state."""
+        if not self._has_answered:  # it may have restarted, with other files at the same path
+            self._named_tokenizers.forget_folders()
         has_changed = result.identity != self._last_probe.identity
         if has_changed or self._is_stale:
             self._models = {}
@@ -253,15 +260,23 @@ class Catalog:
         # With entries under `models:` a request must name its model, or another's entry might apply.
         if dialect.is_generic and len(result.listed) > 1 and not self._settings.models:
             served = replace(served, has_unknown_default=True)
+        load = self._files
         if settings.mode == "tokens" and not settings.tokenizer and served.root:
             settings = settings.model_copy(update={"tokenizer": served.root})
-        files = self._files(settings.tokenizer, settings.chat_template)
+            load = self._named_tokenizers.by_name.get(served.root) or _cached_loader(self._load_tokenizer)
+            self._named_tokenizers.keep(served.root, load)
+        files = load(settings.tokenizer, settings.chat_template)
         check_parsers(settings, files, None)
         if self._settings.model:
             # The embedded server keeps special tokens in its text.
             served = replace(served, returns_markers=lambda _: True, writes_end_token=True)
         name = served.name if resolved.listed else resolved.label
         return replace(resolve_profile(settings, files, served, dialect), name=name)
+
+
+def _cached_loader(load_tokenizer: Callable[[str], ModelFiles]) -> _Loader:
+    """Return a `load_model_files` with a cache, in which several templates share one tokenizer."""
+    return cache(partial(load_model_files, load=cache(load_tokenizer)))
 
 
 def _not_ready(error: ApiError) -> ApiError:

@@ -49,7 +49,7 @@ class WorkerPool:
         self._restarts = metrics.worker_restarts
         self._workers: dict[int, WorkerProcess] = {}
         self._policy_version = messages.PolicyVersion(0, policies.texts())
-        self._prober = Prober(probe, self._broadcast)
+        self._prober = Prober(probe, self._publish_probe)
         self._metrics = CombinedMetrics(metrics, directory, self._pids)
         self._common_lines = CommonLines()
         self._is_ending = asyncio.Event()  # by a drain or a stop; no worker is replaced any more
@@ -177,7 +177,7 @@ class WorkerPool:
             case messages.MetricsWanted():
                 worker.channel.send(messages.MetricsText(self._scrape()))
             case messages.TokenizerRead():
-                self._files.tokenizers.setdefault(message.name, message.folder)
+                self._files.named_tokenizers.keep(message.name, message.folder)
             case messages.CommonLogLine():
                 self._common_lines.report(message, index)
 
@@ -197,6 +197,11 @@ class WorkerPool:
         worker.policy_version = policy_version
         if all(self.counts.is_accepting):
             self.started.set()
+
+    def _publish_probe(self, outcome: messages.ProbeOutcome) -> None:
+        if outcome.last_success is None:  # the backend may be restarting
+            self._files.named_tokenizers.forget_folders()
+        self._broadcast(outcome)
 
     def _broadcast(self, message: messages.ToWorker) -> None:
         for worker in self._workers.values():

@@ -44,6 +44,17 @@ def copied_template(workers):
     return copy
 
 
+async def wait_for_problem(workers, code):
+    """Wait until `/ready` of each worker gives this error code, or no error for None."""
+
+    async def is_reported(client):
+        async with client.http.get("/ready") as response:
+            return (await response.json()).get("error", {}).get("code") == code
+
+    for client in (await workers.one_client_each()).values():
+        await eventually(partial(is_reported, client), seconds=60)
+
+
 async def read_until_error(gateway):
     """Return what a stream brought before it broke off."""
     received = b""
@@ -298,31 +309,34 @@ async def test_a_successor_keeps_the_tokenizer_that_turngate_started_with(backen
 
 
 async def test_a_successor_keeps_the_tokenizer_that_the_backend_named(backend, tmp_path):
-    entry = {"id": "m", "owned_by": "vllm", "root": write_tokenizer(tmp_path / "model")}
-    backend.routes["/v1/models"] = answers({"data": [entry]})
-    async with workers_running(backend, tmp_path, "--mode", "tokens") as workers:
-        for client in (await workers.one_client_each()).values():
-            await client.chat()
-        prompt = backend.requests[-1]["prompt"]
-        write_tokenizer(tmp_path / "model", CHATML)
-        await workers.replace(workers.processes()[0])
+    async def prompt_of_all():
         backend.requests.clear()
         for client in (await workers.one_client_each()).values():
             await client.chat()
-        assert [body["prompt"] for body in backend.requests] == [prompt, prompt]
+        one, other = (body["prompt"] for body in backend.requests)
+        assert one == other
+        return one
+
+    entry = {"id": "m", "owned_by": "vllm", "root": write_tokenizer(tmp_path / "model")}
+    backend.routes["/v1/models"] = answers({"data": [entry]})
+    async with workers_running(backend, tmp_path, "--mode", "tokens") as workers:
+        first_prompt = await prompt_of_all()
+        write_tokenizer(tmp_path / "model", CHATML)
+        await workers.replace(workers.processes()[0])
+        assert await prompt_of_all() == first_prompt
+
+        # A backend that restarts has the new files.
+        await backend.stop()
+        await wait_for_problem(workers, "backend_unreachable")
+        await workers.replace(workers.processes()[0])
+        await backend.start()
+        await wait_for_problem(workers, None)
+        assert await prompt_of_all() != first_prompt
 
 
 async def test_a_successor_serves_a_busy_backend_as_the_others_do(backend, tmp_path):
-    async def wait_for_problem(code):
-        async def is_reported(client):
-            async with client.http.get("/ready") as response:
-                return code in await response.text()
-
-        for client in (await workers.one_client_each()).values():
-            await eventually(partial(is_reported, client))
-
     async def statuses_after_a_kill():
-        await wait_for_problem("backend_not_ready")
+        await wait_for_problem(workers, "backend_not_ready")
         await workers.replace(workers.processes()[0])
         clients = (await workers.one_client_each()).values()
         assert [await client.readiness() for client in clients] == [503, 503]
@@ -334,7 +348,7 @@ async def test_a_successor_serves_a_busy_backend_as_the_others_do(backend, tmp_p
 
         # A backend that has restarted gets no request until it is ready.
         await backend.stop()
-        await wait_for_problem("backend_unreachable")
+        await wait_for_problem(workers, "backend_unreachable")
         await backend.start()
         assert await statuses_after_a_kill() == [502, 502]
 
