@@ -6,8 +6,7 @@ from pathlib import Path
 from gateway.backends.embedded.architectures import LlamaConfig, read_config
 from gateway.backends.embedded.vocabulary import Vocabulary, read_vocabulary
 from gateway.backends.models.files import read_chat_template
-from gateway.backends.models.folder import TEMPLATE_FILES, ModelFolder, parse_json_object
-from gateway.config.text_files import read_text
+from gateway.backends.models.folder import TEMPLATE_FILES, ModelFolder
 from gateway.errors import SetupError
 from gateway.jsontext import Json
 
@@ -33,14 +32,14 @@ class Checkpoint:
 def read_checkpoint(name: str, folder: Path) -> Checkpoint:
     """Read a model's folder, which need not have the weights yet. Raises SetupError."""
     try:
-        raw_config = _read_required(folder / "config.json")
+        files = ModelFolder.read(folder, DESCRIPTION_FILES)
+        raw_config = _required_object(files, "config.json")
         config = read_config(raw_config)
-        files = ModelFolder.read(folder)
         options = files.json_object("tokenizer_config.json")
-        tokenizer = _read_required(folder / "tokenizer.json")
+        tokenizer = _required_object(files, "tokenizer.json")
         vocabulary = read_vocabulary(tokenizer, options, raw_config, config.vocab_size)
         template = read_chat_template(files, options)
-        return Checkpoint(name, folder, config, vocabulary, template, _weight_files(folder))
+        return Checkpoint(name, folder, config, vocabulary, template, _weight_files(files))
     except ValueError as error:
         raise cannot_convert(name, error) from None
 
@@ -49,16 +48,16 @@ def cannot_convert(name: str, cause: object) -> SetupError:
     return SetupError(f"Cannot convert {name}: {cause}. A GGUF file of the model needs no conversion.")
 
 
-def _read_required(path: Path) -> Json:
-    if not path.exists():
-        raise ValueError(f"it has no {path.name}")
-    return parse_json_object(read_text(path), path)
+def _required_object(files: ModelFolder, name: str) -> Json:
+    if name not in files.contents:
+        raise ValueError(f"it has no {name}")
+    return files.json_object(name)
 
 
-def _weight_files(folder: Path) -> list[str]:
-    if not (folder / _INDEX).exists():
+def _weight_files(folder: ModelFolder) -> list[str]:
+    if _INDEX not in folder.contents:
         return ["model.safetensors"]
-    weight_map = _read_required(folder / _INDEX).get("weight_map")
+    weight_map = folder.json_object(_INDEX).get("weight_map")
     if not isinstance(weight_map, dict):
         raise ValueError(f"{_INDEX} has no weight_map")
     files = sorted(set(map(str, weight_map.values())))

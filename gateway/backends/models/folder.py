@@ -1,6 +1,7 @@
 """Finds a model's folder, here or on the hub, and reads its files without the weights."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -29,9 +30,9 @@ class ModelFolder:
     contents: dict[str, bytes] = field(repr=False)
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, names: Iterable[str]) -> Self:
         """Read those of the files that exist. Raises SetupError."""
-        present = [name for name in _FILES if (path / name).exists()]
+        present = [name for name in names if (path / name).exists()]
         return cls(path, {name: read_bytes(path / name) for name in present})
 
     def text(self, name: str) -> str | None:
@@ -40,15 +41,15 @@ class ModelFolder:
     def json_object(self, name: str) -> Json:
         """Return the object in a JSON file, or an empty one if there is no such file. Raises SetupError."""
         text = self.text(name)
-        return {} if text is None else parse_json_object(text, self.path / name)
+        return {} if text is None else _parse_json_object(text, self.path / name)
 
 
 def read_folder(repo_or_folder: str) -> ModelFolder:
     """Read the folder that `--tokenizer` names, after downloading it if need be. Raises SetupError."""
-    return ModelFolder.read(_locate(repo_or_folder))
+    return ModelFolder.read(_locate(repo_or_folder), _FILES)
 
 
-def parse_json_object(text: str, path: Path) -> Json:
+def _parse_json_object(text: str, path: Path) -> Json:
     """Return the object in a file's text. Raises SetupError, which names `path`."""
     try:
         value = json.loads(text)  # model configs may hold Infinity
