@@ -2,8 +2,10 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from gateway.backends.models.folder import ModelFolder
 from gateway.config import Settings
 from gateway.errors import SetupError
 from gateway.policy.loading.policy_set import PolicySet
@@ -11,6 +13,7 @@ from gateway.policy.question import SEAL_KEY
 from gateway.server.telemetry.log_output import LogOutput
 from gateway.server.telemetry.logs import describe_exception, log
 from gateway.server.telemetry.metrics import Metrics
+from gateway.server.upstream.named_tokenizers import NamedTokenizers
 from gateway.server.upstream.probe import BackendProbe
 from gateway.server.workers import messages
 from gateway.server.workers.connections import Distributor
@@ -43,6 +46,7 @@ class WorkerPool:
         self.started = asyncio.Event()  # all workers serve
         self._settings = settings
         self._files = files
+        self._named_tokenizers = NamedTokenizers[ModelFolder]()
         self._policies = policies
         self._log_output = log_output
         self._directory = directory
@@ -139,10 +143,11 @@ class WorkerPool:
 
     def _send_setup(self, index: int, worker: WorkerProcess) -> None:
         is_terminal = self._log_output.is_terminal
+        tokenizers = self._named_tokenizers.by_name | self._files.tokenizers
         setup = messages.Setup(
             index,
             self._settings,
-            self._files,
+            replace(self._files, tokenizers=tokenizers),
             self._policy_version,
             self._directory,
             is_terminal,
@@ -177,7 +182,7 @@ class WorkerPool:
             case messages.MetricsWanted():
                 worker.channel.send(messages.MetricsText(self._scrape()))
             case messages.TokenizerRead():
-                self._files.named_tokenizers.keep(message.name, message.folder)
+                self._named_tokenizers.keep(message.name, message.folder)
             case messages.CommonLogLine():
                 self._common_lines.report(message, index)
 
@@ -200,7 +205,7 @@ class WorkerPool:
 
     def _publish_probe(self, outcome: messages.ProbeOutcome) -> None:
         if outcome.last_success is None:  # the backend may be restarting
-            self._files.named_tokenizers.forget_folders()
+            self._named_tokenizers.forget_folders()
         self._broadcast(outcome)
 
     def _broadcast(self, message: messages.ToWorker) -> None:

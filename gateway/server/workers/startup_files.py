@@ -15,9 +15,8 @@ from gateway.backends.models.folder import ModelFolder, read_folder
 from gateway.config import ModelSettings, Settings
 from gateway.config.text_files import read_text
 from gateway.server.http.tls import tls_context
-from gateway.server.upstream.named_tokenizers import NamedTokenizers
 
-_TLS_SETTINGS = ("ssl_certfile", "ssl_keyfile", "ssl_ca_certs")
+_TLS_FILE_SETTINGS = ("ssl_certfile", "ssl_keyfile", "ssl_ca_certs")
 
 _Owner = TypeVar("_Owner", bound=ModelSettings)
 
@@ -26,22 +25,17 @@ _Owner = TypeVar("_Owner", bound=ModelSettings)
 class StartupFiles:
     """The files that stay in the supervisor's memory: a key is secret, and tokenizers could fill /dev/shm."""
 
-    tokenizers: dict[str, ModelFolder]  # by the value of `--tokenizer`
+    tokenizers: dict[str, ModelFolder]  # by folder or hub name
     tls: dict[str, str] = field(repr=False)  # by setting
-    named_tokenizers: NamedTokenizers[ModelFolder]  # by the backend; workers read them, and pass them on
 
     @classmethod
     def read(cls, settings: Settings) -> Self:
         """Read the files, and download the tokenizers that are on the hub. Raises SetupError."""
         names = dict.fromkeys(settings.for_model(model).tokenizer for model in (None, *settings.models))
         tokenizers = {name: read_folder(name) for name in names if name}
-        paths = {setting: getattr(settings, setting) for setting in _TLS_SETTINGS}
+        paths = {setting: getattr(settings, setting) for setting in _TLS_FILE_SETTINGS}
         tls = {setting: read_text(Path(path)) for setting, path in paths.items() if path}
-        return cls(tokenizers, tls, NamedTokenizers())
-
-    def take_tokenizer(self, name: str) -> ModelFolder | None:
-        """Remove a tokenizer's files and return them. A worker needs them once, and they are large."""
-        return self.tokenizers.pop(name, None) or self.named_tokenizers.by_name.pop(name, None)
+        return cls(tokenizers, tls)
 
     def tls_context(self, settings: Settings, directory: Path) -> SSLContext | None:
         """Load the certificates. `ssl` takes a key only from a file, so there is one for that moment."""

@@ -113,7 +113,7 @@ class Worker:
 
     def load_tokenizer(self, name: str) -> ModelFiles:
         """Parse the supervisor's copy of a tokenizer. If it has none, read one and pass it on."""
-        if folder := self._setup.files.take_tokenizer(name):
+        if folder := self._setup.files.tokenizers.pop(name, None):  # needed once, and large
             return load_tokenizer(name, folder)
         folder = read_folder(name)
         files = load_tokenizer(name, folder)
